@@ -66,18 +66,18 @@ impl Trace {
 
 /// One for each of the plan's writes.
 pub fn trace(plan: &Plan) -> Vec<Trace> {
-    let mut tracer = Tracer { plan, stages: Vec::new(), rounds: HashMap::new() };
-    for (_, filler) in &plan.analyzed.stages {
+    let mut tracer = Tracer { plan, interims: Vec::new(), rounds: HashMap::new() };
+    for (_, filler) in &plan.analyzed.interims {
         let traced = tracer.step(filler);
-        tracer.stages.push(traced);
+        tracer.interims.push(traced);
     }
     plan.analyzed.writes.iter().map(|rows| tracer.step(rows)).collect()
 }
 
 struct Tracer<'a> {
     plan: &'a Plan,
-    /// Those of the plan's stages that have been traced.
-    stages: Vec<Trace>,
+    /// Those of the plan's interims that have been traced.
+    interims: Vec<Trace>,
     /// The rows so far of each recursive query that is being traced, by its name.
     rounds: HashMap<String, Trace>,
 }
@@ -128,14 +128,15 @@ impl Tracer<'_> {
 
     fn scan(&self, scan: &TableScan) -> Trace {
         let width = scan.source.schema().fields().len();
-        let stage = self.plan.analyzed.stages.iter().position(|(provider, _)| is_scan_of(scan, provider));
+        let interim = self.plan.analyzed.interims.iter().position(|(provider, _)| is_scan_of(scan, provider));
         let whole = match self.plan.sources.iter().position(|read| is_scan_of(scan, &read.provider)) {
             Some(source) => {
                 let columns = (0..width).map(|column| Uses::from([Use { source, column, role: Role::Identity }]));
                 Trace { columns: columns.collect(), rows: Uses::new() }
             }
             None => {
-                let known = stage.map_or_else(|| self.rounds.get(scan.table_name.table()), |at| self.stages.get(at));
+                let known =
+                    interim.map_or_else(|| self.rounds.get(scan.table_name.table()), |at| self.interims.get(at));
                 known.cloned().unwrap_or_default()
             }
         };

@@ -134,7 +134,7 @@ struct Builder<'a> {
     inserted: HashMap<NodeId, Rows>,
     sources: Vec<TableRead>,
     /// Each reads only earlier ones.
-    stages: Vec<Pending>,
+    interims: Vec<Pending>,
     checks: Vec<(Option<String>, Wanted)>,
     writes: Vec<Rows>,
     /// The files whose names the job gives, each with the number of its sink.
@@ -160,7 +160,7 @@ impl<'a> Builder<'a> {
             lineages: HashMap::new(),
             inserted: HashMap::new(),
             sources: Vec::new(),
-            stages: Vec::new(),
+            interims: Vec::new(),
             checks: Vec::new(),
             writes: Vec::new(),
             fixed_files: HashMap::new(),
@@ -169,8 +169,8 @@ impl<'a> Builder<'a> {
     }
 
     fn into_draft(self) -> (Draft, Option<Rules<'a>>) {
-        let Self { state, resources, rules, sources, stages, checks, writes, shown, .. } = self;
-        (Draft { state, resources, sources, stages, checks, writes, shown }, rules)
+        let Self { state, resources, rules, sources, interims, checks, writes, shown, .. } = self;
+        (Draft { state, resources, sources, interims, checks, writes, shown }, rules)
     }
 
     async fn over(mut self, graph: &Graph<'_>, purpose: Purpose) -> Result<Self> {
@@ -364,7 +364,7 @@ impl<'a> Builder<'a> {
 
     fn admitted(&mut self, mut relation: Relation, owner: Owner<'_>) -> Result<Relation> {
         if let Some(rules) = &mut self.rules {
-            self.stages.extend(rules.admit(&mut relation, owner)?);
+            self.interims.extend(rules.admit(&mut relation, owner)?);
         }
         Ok(relation)
     }
@@ -434,7 +434,7 @@ impl<'a> Builder<'a> {
         if let Some(rules) = self.rules.as_mut().filter(|_| is_partial) {
             rules.add_partial(&shared.provider);
         }
-        self.stages.push(Pending::Spool(shared));
+        self.interims.push(Pending::Spool(shared));
         arrival::hidden(scan)
     }
 

@@ -17,7 +17,8 @@ use super::insert::Rows;
 use super::script::overlaps;
 use super::spool::Shared;
 use super::{
-    Analyzed, Check, Driver, Edge, Lineage, Outline, Output, Plan, Stage, TableRead, Unopened, VertexKind, Write, merge,
+    Analyzed, Check, Driver, Edge, Interim, Lineage, Outline, Output, Plan, TableRead, Unopened, VertexKind, Write,
+    merge,
 };
 
 /// An [`Output`] before it is planned.
@@ -27,7 +28,7 @@ pub(super) struct Wanted {
     pub lineage: Arc<Lineage>,
 }
 
-/// A [`Stage`] before it is planned.
+/// An [`Interim`] before it is planned.
 pub(super) enum Pending {
     Spool(Shared),
     Windows { windows: Arc<Windows>, provider: Arc<SourceProvider>, filler: LogicalPlan },
@@ -47,17 +48,17 @@ pub(super) struct Draft {
     pub resources: Arc<Resources>,
     pub sources: Vec<TableRead>,
     /// Each reads only earlier ones.
-    pub stages: Vec<Pending>,
+    pub interims: Vec<Pending>,
     pub checks: Vec<(Option<String>, Wanted)>,
     pub writes: Vec<Rows>,
     pub shown: Option<Wanted>,
 }
 
-/// The query whose rows a stage takes.
+/// The query whose rows an interim takes.
 struct Filler {
-    stage: Arc<dyn Stage>,
+    interim: Arc<dyn Interim>,
     plan: LogicalPlan,
-    /// What the stage's readers scan.
+    /// What the interim's readers scan.
     provider: Arc<SourceProvider>,
     /// A few words for the job's graph.
     detail: &'static str,
@@ -81,10 +82,10 @@ impl Draft {
     /// Readers are optimized before their spools, which learn what to keep.
     async fn optimize(&mut self, purpose: Purpose) -> Result<Optimized> {
         let (state, shown) = (&self.state, self.shown.take());
-        let (pending, checks) = (take(&mut self.stages), take(&mut self.checks));
+        let (pending, checks) = (take(&mut self.interims), take(&mut self.checks));
         let writes = merge::arrange(take(&mut self.writes)).await?;
         let analyzed = Analyzed {
-            stages: pending.iter().map(Pending::analyzed).collect(),
+            interims: pending.iter().map(Pending::analyzed).collect(),
             writes: writes.iter().map(|rows| rows.relation.plan.clone()).collect(),
         };
         let (messages, mut wanted): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
@@ -101,12 +102,12 @@ impl Draft {
             relation.plan = optimize(state, *span, &relation.plan)?;
         }
         let (mut fillers, mut probes) = (Vec::new(), Vec::new());
-        for stage in pending.into_iter().rev() {
-            let shared = match stage {
+        for interim in pending.into_iter().rev() {
+            let shared = match interim {
                 Pending::Spool(shared) => shared,
                 Pending::Windows { windows, provider, filler } => {
                     let plan = optimize(state, windows.span(), &filler)?;
-                    fillers.push(Filler { stage: windows, plan, provider, detail: "the rows of open windows" });
+                    fillers.push(Filler { interim: windows, plan, provider, detail: "the rows of open windows" });
                     continue;
                 }
             };
@@ -119,7 +120,7 @@ impl Draft {
                 probes.push((span, optimize(state, span, &probe)?));
             }
             let plan = optimize(state, span, &narrowed.filler)?;
-            fillers.push(Filler { stage: shared.spool, plan, provider: shared.provider, detail: "computed once" });
+            fillers.push(Filler { interim: shared.spool, plan, provider: shared.provider, detail: "computed once" });
         }
         fillers.reverse();
         Ok(Optimized { fillers, probes, messages, wanted, writes, analyzed })
@@ -139,17 +140,17 @@ impl Draft {
         let Self { state, resources, mut sources, .. } = self;
         let placed =
             |pipeline: &str, plan| driver.into_iter().try_fold(plan, |plan, driver| driver.place(pipeline, plan));
-        let (mut stages, mut edges) = (Vec::new(), Edges::default());
+        let (mut interims, mut edges) = (Vec::new(), Edges::default());
         for read in &sources {
             let vertex = edges.vertex(VertexKind::Source, &read.name, read.location.clone());
             edges.add_scanned(vertex, &read.provider);
         }
-        for Filler { stage, plan, provider, detail } in fillers {
-            let filler = placed(stage.name(), physical(&state, stage.span(), &plan).await?)?;
-            stage.expect(&filler)?;
-            let vertex = edges.add_query(stage.name(), detail.to_owned());
+        for Filler { interim, plan, provider, detail } in fillers {
+            let filler = placed(interim.name(), physical(&state, interim.span(), &plan).await?)?;
+            interim.expect(&filler)?;
+            let vertex = edges.add_query(interim.name(), detail.to_owned());
             edges.add_scanned(vertex, &provider);
-            stages.push((stage, filler));
+            interims.push((interim, filler));
         }
         let mut outputs = Vec::new();
         let (mut queries, asserts) = (Vec::new(), (1..=messages.len()).map(|number| format!("ASSERT {number}")));
@@ -173,7 +174,7 @@ impl Draft {
             context: state.task_ctx(),
             resources,
             sources,
-            stages,
+            interims,
             windows: Vec::new(),
             written_once: Default::default(),
             checks,

@@ -58,7 +58,7 @@ impl Plan {
 
     /// The operators, with what each did if the plan has run.
     pub fn operators(&self, with_metrics: bool) -> String {
-        let stages = self.stages.iter().map(|(stage, plan)| (format!("view {}", stage.name()), plan));
+        let interims = self.interims.iter().map(|(interim, plan)| (format!("view {}", interim.name()), plan));
         let checks = self.checks.iter().map(|check| ("ASSERT".to_owned(), &check.condition.plan));
         let writes = self.writes.iter().map(|write| (format!("INSERT {}", write.name), &write.rows.plan));
         let shown = self.shown.iter().map(|shown| ("the query".to_owned(), &shown.plan));
@@ -67,7 +67,7 @@ impl Plan {
                 if with_metrics { DisplayableExecutionPlan::with_metrics } else { DisplayableExecutionPlan::new };
             format!("\nOperators of {title}\n{}", display(plan.as_ref()).indent(false))
         };
-        stages.chain(checks).chain(writes).chain(shown).map(section).collect()
+        interims.chain(checks).chain(writes).chain(shown).map(section).collect()
     }
 }
 

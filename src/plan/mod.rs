@@ -43,14 +43,14 @@ pub use script::{Retries, Script, Target};
 pub(crate) use spool::is_scan_of;
 pub use write::{Intake, WriteExec};
 
-/// Everything that one attempt runs: the stages, then the checks, then the writes. It runs once.
+/// Everything that one attempt runs: the interims, then the checks, then the writes. It runs once.
 pub struct Plan {
     pub context: Arc<TaskContext>,
     pub resources: Arc<Resources>,
     pub sources: Vec<TableRead>,
     /// Each reads only earlier ones.
-    pub stages: Vec<(Arc<dyn Stage>, Arc<dyn ExecutionPlan>)>,
-    /// Those of the stages that a stream's next checkpoint goes on with.
+    pub interims: Vec<(Arc<dyn Interim>, Arc<dyn ExecutionPlan>)>,
+    /// Those of the interims that a stream's next checkpoint goes on with.
     pub windows: Vec<Arc<checkpoint::Windows>>,
     pub checks: Vec<Check>,
     /// In a stream, the rows that come from tables alone, in words.
@@ -64,8 +64,8 @@ pub struct Plan {
 
 /// The logical plans as the job wrote them. The optimizer would lose which column comes from which, and why.
 pub struct Analyzed {
-    /// What the readers of each stage scan, and the plan whose first columns they get. Each reads only earlier ones.
-    pub stages: Vec<(Arc<SourceProvider>, LogicalPlan)>,
+    /// What the readers of each interim scan, and the plan whose first columns they get. Each reads only earlier ones.
+    pub interims: Vec<(Arc<SourceProvider>, LogicalPlan)>,
     /// One for each of [`Plan::writes`].
     pub writes: Vec<LogicalPlan>,
 }
@@ -77,9 +77,9 @@ impl Plan {
     }
 }
 
-/// Keeps the rows of one plan for the plans that come after it.
+/// An interim result: keeps the rows of one plan for the plans that come after it.
 #[async_trait]
-pub trait Stage: Send + Sync {
+pub trait Interim: Send + Sync {
     fn name(&self) -> &str;
 
     fn span(&self) -> Option<Span>;

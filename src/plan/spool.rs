@@ -19,12 +19,12 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::utils::{conjunction, disjunction};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SortExpr, TableScan};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
-use super::{Stage, StandIns};
+use super::{Interim, StandIns};
 use crate::batch::conform;
 
 #[derive(Debug)]
@@ -83,14 +83,7 @@ impl Shared {
         let source: Arc<dyn Source> = spool.clone();
         let source = stand_ins.into_iter().try_fold(source, |source, stand_ins| stand_ins.spool(source))?;
         let provider = Arc::new(SourceProvider::new(source));
-        let table = provider_as_source(Arc::clone(&provider) as _);
-        let mut scan = LogicalPlanBuilder::scan(TableReference::bare(name), table, None)?;
-        if !keys.is_empty() {
-            let mut columns = scan.schema().columns().into_iter().map(Expr::Column).collect_vec();
-            let keys = keys.iter().zip(columns.split_off(width)).map(|(key, column)| key.with_expr(column));
-            scan = scan.sort(keys)?.project(columns)?;
-        }
-        let scan = Relation { plan: scan.build()?, columns: input.columns.clone() };
+        let scan = Relation { plan: sorted_scan(name, &provider, &keys)?, columns: input.columns.clone() };
         Ok((Self { spool, provider, input }, scan))
     }
 
@@ -147,6 +140,18 @@ impl Shared {
     }
 }
 
+/// Sorts by the spool's last columns, which hold the keys, and leaves those out.
+fn sorted_scan(name: &str, provider: &Arc<SourceProvider>, keys: &[SortExpr]) -> Result<LogicalPlan> {
+    let table = provider_as_source(Arc::clone(provider) as _);
+    let scan = LogicalPlanBuilder::scan(TableReference::bare(name), table, None)?;
+    if keys.is_empty() {
+        return Ok(scan.build()?);
+    }
+    let mut columns = scan.schema().columns().into_iter().map(Expr::Column).collect_vec();
+    let stored = columns.split_off(columns.len() - keys.len());
+    Ok(scan.sort(keys.iter().zip(stored).map(|(key, column)| key.with_expr(column)))?.project(columns)?.build()?)
+}
+
 pub(crate) fn is_scan_of(scan: &TableScan, provider: &Arc<SourceProvider>) -> bool {
     source_as_provider(&scan.source).is_ok_and(|own| std::ptr::addr_eq(Arc::as_ptr(&own), Arc::as_ptr(provider)))
 }
@@ -170,7 +175,7 @@ impl Spool {
 }
 
 #[async_trait]
-impl Stage for Spool {
+impl Interim for Spool {
     fn name(&self) -> &str {
         &self.name
     }

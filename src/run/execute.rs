@@ -30,19 +30,20 @@ impl Executor {
     }
 
     /// Comes before anything else of the plan is run.
-    pub async fn fill_stages(&self) -> Result<()> {
-        for (stage, filler) in &self.plan.stages {
+    pub async fn fill_interims(&self) -> Result<()> {
+        for (interim, filler) in &self.plan.interims {
             let fill = |partition, batches| {
-                let (stage, resources) = (Arc::clone(stage), Arc::clone(&self.plan.resources));
-                async move { stage.fill(partition, batches, &resources).await }
+                let (interim, resources) = (Arc::clone(interim), Arc::clone(&self.plan.resources));
+                async move { interim.fill(partition, batches, &resources).await }
             };
             let filled = async {
-                self.run(stage.name(), filler, fill).await.map(drop)?;
-                stage.close().await
+                self.run(interim.name(), filler, fill).await.map(drop)?;
+                interim.close().await
             }
             .await;
-            filled
-                .map_err(|error: Error| error.context(format!("cannot compute `{}`", stage.name())).at(stage.span()))?;
+            filled.map_err(|error: Error| {
+                error.context(format!("cannot compute `{}`", interim.name())).at(interim.span())
+            })?;
         }
         Ok(())
     }

@@ -128,7 +128,7 @@ impl Resumable<'_> {
     async fn take_step(&self, splits: Range<usize>) -> Result<()> {
         let executor = Executor::new(self.steps.plan(splits.clone()).await?);
         self.whole.progress.start(&executor.plan);
-        executor.fill_stages().await?;
+        executor.fill_interims().await?;
         executor.check().await?;
         let mut rows = BTreeMap::new();
         for write in &executor.plan.writes {

@@ -139,7 +139,7 @@ impl Load for ScriptLoad {
     }
 
     async fn check(&self) -> Result<()> {
-        self.executor.fill_stages().await?;
+        self.executor.fill_interims().await?;
         self.executor.check().await
     }
 

@@ -53,7 +53,7 @@ impl Session {
                 Reply::Explanation { plan, analyze } => {
                     let executor = Executor::new(plan);
                     if let Some(shown) = executor.plan.shown.as_ref().filter(|_| analyze) {
-                        executor.fill_stages().await?;
+                        executor.fill_interims().await?;
                         let drain = |_, batches: SendableRecordBatchStream| {
                             batches.err_into::<Error>().try_for_each(|_| std::future::ready(Ok(())))
                         };
@@ -86,7 +86,7 @@ impl Session {
 
     async fn show(&self, plan: Plan, printer: &mut Printer, started: Instant) -> Result<()> {
         let executor = Executor::new(plan);
-        executor.fill_stages().await?;
+        executor.fill_interims().await?;
         executor.check().await?;
         let Executor { plan, .. } = &executor;
         if !plan.checks.is_empty() {

@@ -100,7 +100,7 @@ fn sighup_reads_the_filter_file_again() {
 #[test]
 fn without_a_filter_file_sighup_ends_the_process() {
     let sandbox = with_numbers(STREAM);
-    // Under nohup, the tests would pass on an order to ignore it.
+    // Where the tests run under nohup, the process would otherwise inherit an ignored SIGHUP.
     let command = ["--default-signal=HUP", env!("CARGO_BIN_EXE_culvert"), "run", "job.sql"];
     let running = sandbox.program("env").args(command).spawn();
     running.wait_for("streaming run=");

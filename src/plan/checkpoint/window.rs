@@ -28,7 +28,7 @@ use super::arrival::PLACE;
 use super::shelf::{Segment, SegmentWriter, Shelf};
 use crate::batch::conform;
 use crate::digest::digest;
-use crate::plan::Stage;
+use crate::plan::Interim;
 
 /// Once there are so many small segments they are written as one, so that a long window's list of them stays short.
 const MOST_SMALL_SEGMENTS: usize = 16;
@@ -160,7 +160,7 @@ impl Windows {
         &self.key
     }
 
-    /// Once its stage has run.
+    /// Once it is filled.
     pub fn saved(&self) -> Result<&SavedWindows> {
         self.after.get().ok_or_else(|| Error::internal("windows are read before they are filled"))
     }
@@ -226,7 +226,7 @@ impl Holder {
 }
 
 #[async_trait]
-impl Stage for Windows {
+impl Interim for Windows {
     fn name(&self) -> &str {
         "windows"
     }
