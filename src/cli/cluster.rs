@@ -109,6 +109,9 @@ pub(super) async fn run(args: Args, registry: &Registry, log: &Log) -> Result<()
                 scheduler.serve().await
             }
             Role::Worker { scheduler, listen, slots, limits, trust } => {
+                // It warns of every shuffle that outgrows its buffer, whose rows are bound for the disk anyway.
+                let shuffling = Scope::Module("ballista_core::execution_plans::sort_shuffle::writer".to_owned());
+                log.set_level(shuffling, Some(LevelFilter::ERROR))?;
                 let slots = slots.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
                 let (trust, resources) = (trust.trust()?, limits.resources_for(slots)?);
                 let (scheduler, registry, log) =

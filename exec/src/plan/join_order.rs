@@ -6,15 +6,23 @@ use culvert_connector::{Error, Result};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use itertools::Itertools;
 
+use super::Distribution;
 use super::columns::{Col, Columns, used_by};
 use super::estimate;
 use super::node::{Join, JoinKind, Key, Node, Step};
 
 /// Only the first parts, as they were written, are compared with each other: all pairs would take cubic time.
 const MOST_COMPARED: usize = 24;
+/// Copying a widened row to one of a cluster's tasks costs about so many look-ups.
+const COPY_COST: f64 = 2.0;
 
-pub fn arrange(relations: Vec<Node>, conditions: Vec<Expr>, columns: &mut Columns) -> Result<Node> {
-    let mut graph = Graph { classes: Vec::new(), others: Vec::new() };
+pub fn arrange(
+    relations: Vec<Node>,
+    conditions: Vec<Expr>,
+    columns: &mut Columns,
+    distribution: Option<Distribution>,
+) -> Result<Node> {
+    let mut graph = Graph { classes: Vec::new(), others: Vec::new(), distribution };
     conditions.into_iter().for_each(|condition| graph.add(condition));
     let mut parts = relations.into_iter().map(|relation| graph.filtered(relation, columns)).collect_vec();
     while let Some((a, b)) = graph.best_pair(&parts, columns) {
@@ -31,6 +39,7 @@ pub fn arrange(relations: Vec<Node>, conditions: Vec<Expr>, columns: &mut Column
 struct Graph {
     classes: Vec<Vec<Col>>,
     others: Vec<Expr>,
+    distribution: Option<Distribution>,
 }
 
 impl Graph {
@@ -66,6 +75,7 @@ impl Graph {
 
     /// A join without keys comes last, however small it is.
     fn best_pair(&self, parts: &[Node], columns: &Columns) -> Option<(usize, usize)> {
+        let most_rows = parts.iter().map(|part| part.size.rows).fold(0.0, f64::max);
         let cost = |(a, b): (usize, usize)| {
             let (left, right) = (&parts[a], &parts[b]);
             let least = |members: &[Col]| members.iter().map(|&column| columns.domain(column)).fold(f64::MAX, f64::min);
@@ -78,11 +88,22 @@ impl Graph {
                 }
             }
             let is_product = domains.is_empty();
-            (is_product, estimate::joined(JoinKind::Inner, [left.size, right.size], domains.into_iter(), tests).rows)
+            let rows = estimate::joined(JoinKind::Inner, [left.size, right.size], domains.into_iter(), tests).rows;
+            (is_product, rows * (1.0 + COPY_COST * self.copies([left, right], rows, most_rows, columns)))
         };
         let pairs = (0..parts.len().min(MOST_COMPARED)).flat_map(|b| (0..b).map(move |a| (a, b)));
         let costs = pairs.map(|pair| (pair, cost(pair)));
         costs.min_by(|(_, a), (_, b)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(pair, _)| pair)
+    }
+
+    /// On a cluster, a join that only widens a lesser table has those columns sent on to the largest one's tasks. Where
+    /// they come from a small table, that can be sent there by itself.
+    fn copies(&self, mut sides: [&Node; 2], rows: f64, most_rows: f64, columns: &Columns) -> f64 {
+        sides.sort_by(|a, b| a.size.rows.total_cmp(&b.size.rows));
+        let [smaller, larger] = sides;
+        let only_widens = larger.size.rows < most_rows && rows > larger.size.rows / 2.0;
+        let bytes = smaller.size.rows * columns.width(&smaller.offers);
+        self.distribution.filter(|it| only_widens && it.is_small(bytes)).map_or(0.0, |it| it.slots as f64)
     }
 }
 

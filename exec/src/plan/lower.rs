@@ -14,7 +14,7 @@ use itertools::Itertools;
 use super::columns::{Col, Columns};
 use super::leaves::{Leaf, is_leaf};
 use super::node::{Call, JoinKind, Node, SortKey, Step};
-use super::{distinct, estimate, estimated_rows, join_order, windows};
+use super::{Distribution, distinct, estimate, estimated_rows, join_order, windows};
 
 /// One key's top rows cannot spill, so they are no more than a batch. For more, all rows are sorted.
 pub const MOST_TOP_ROWS: usize = crate::batch::BATCH_ROWS;
@@ -30,6 +30,7 @@ pub struct Scope {
 pub struct Lowering<'a> {
     pub columns: &'a mut Columns,
     pub leaves: std::vec::IntoIter<Leaf>,
+    pub distribution: Option<Distribution>,
 }
 
 impl Lowering<'_> {
@@ -39,7 +40,7 @@ impl Lowering<'_> {
             LogicalPlan::Join(join) if is_movable(join) => {
                 let (mut relations, mut conditions) = (Vec::new(), Vec::new());
                 let scope = self.flatten(plan, &mut relations, &mut conditions)?;
-                (join_order::arrange(relations, conditions, self.columns)?, scope.columns)
+                (join_order::arrange(relations, conditions, self.columns, self.distribution)?, scope.columns)
             }
             _ => {
                 let inputs = plan.inputs().into_iter().map(|input| self.lower(input)).try_collect()?;

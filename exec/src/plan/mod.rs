@@ -8,6 +8,7 @@
 
 mod columns;
 mod distinct;
+mod distribution;
 mod estimate;
 mod join_order;
 mod leaves;
@@ -27,22 +28,13 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-use serde::{Deserialize, Serialize};
 
 use self::columns::Columns;
+pub use self::distribution::Distribution;
 use self::lower::Lowering;
 use self::physical::Builder;
 use crate::batch::BATCH_ROWS;
 use crate::resources::Resources;
-
-/// How a plan is cut into [`Fragment`](crate::Fragment)s. Each of their operators has one partition.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Distribution {
-    /// A table of fewer rows is read by one task.
-    pub task_rows: usize,
-    /// A join sends all of a smaller side to each task of the other.
-    pub broadcast_bytes: u64,
-}
 
 /// The dialect's session, with this crate's planner.
 pub fn session(
@@ -79,10 +71,9 @@ impl QueryPlanner for Planner {
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let leaves = leaves::plan(plan, session).await?;
         let mut columns = Columns::default();
-        let lowered = Lowering { columns: &mut columns, leaves: leaves.into_iter() }.lower(plan)?;
-        let Self { resources, distribution } = self;
-        let builder =
-            Builder { columns: &columns, resources, distribution: *distribution, options: session.config_options() };
+        let (resources, distribution) = (&self.resources, self.distribution);
+        let lowered = Lowering { columns: &mut columns, leaves: leaves.into_iter(), distribution }.lower(plan)?;
+        let builder = Builder { columns: &columns, resources, distribution, options: session.config_options() };
         Ok(builder.finish(lowered, plan.schema().as_arrow())?)
     }
 }

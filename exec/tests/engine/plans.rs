@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
+use culvert_exec::{Distribution, Route};
 use itertools::Itertools;
 
 use crate::tables::{Database, Table, pool};
@@ -115,4 +116,59 @@ async fn a_table_that_lies_about_its_size_is_joined_all_the_same() {
     assert_eq!(joins(&database, sql).await, ["inner, holds [id] and looks up [k]"]);
     assert_eq!(database.rows(sql, &scarce).await.unwrap(), database.stock_rows(sql).await);
     assert!(scarce.spilled_bytes() > 0);
+}
+
+fn large_and(smaller: usize) -> Database {
+    let table = |claimed_rows| {
+        let mut table = Table::of(vec![("id", numbers(10, |row| row))]);
+        table.claimed_rows = claimed_rows;
+        table
+    };
+    Database::of([("large", table(200_000_000)), ("smaller", table(smaller))])
+}
+
+#[tokio::test]
+async fn a_cluster_copies_a_join_s_smaller_side_while_that_moves_less_than_a_shuffle() {
+    let is_copied = async |smaller: usize, slots: usize, broadcast_bytes: u64| {
+        let distribution = Distribution { slots, task_rows: 1000, broadcast_bytes };
+        large_and(smaller)
+            .routes("SELECT * FROM large JOIN smaller USING (id)", distribution)
+            .await
+            .contains(&Route::Broadcast)
+    };
+    assert!(is_copied(10_000_000, 4, 1 << 30).await);
+    assert!(!is_copied(10_000_000, 400, 1 << 30).await);
+    assert!(!is_copied(10_000_000, 4, 1 << 20).await);
+    assert!(is_copied(1_000_000, 400, 1 << 30).await);
+    assert!(!is_copied(1_000_000, 400, 0).await);
+}
+
+#[tokio::test]
+async fn rows_that_one_task_has_are_joined_there_only_with_a_small_table() {
+    let query = "SELECT * FROM (SELECT id FROM large LIMIT 100000000) JOIN smaller USING (id)";
+    let distribution = Distribution { slots: 4, task_rows: 1000, broadcast_bytes: 1 << 30 };
+    assert_eq!(large_and(1_000_000).routes(query, distribution).await, vec![Route::Gather; 3]);
+    assert!(large_and(10_000_000).routes(query, distribution).await.contains(&Route::Hash(vec![0])));
+}
+
+#[tokio::test]
+async fn a_cluster_copies_small_tables_one_by_one_unless_one_filters_the_other() {
+    let database = Database::of([
+        ("lines", Table::of(vec![("l_order", numbers(40_000, |row| row / 4))])),
+        (
+            "orders",
+            Table::of(vec![("o_id", numbers(10_000, |row| row)), ("o_customer", numbers(10_000, |row| row % 500))]),
+        ),
+        ("customers", Table::of(vec![("c_id", numbers(500, |row| row)), ("c_city", numbers(500, |row| row % 50))])),
+    ]);
+    let copied_to_the_lines = async |slots: usize, condition: &str| {
+        let query =
+            format!("SELECT * FROM lines, orders, customers WHERE l_order = o_id AND o_customer = c_id {condition}");
+        let fragments =
+            database.fragments(&query, Distribution { slots, task_rows: 100, broadcast_bytes: 1 << 30 }).await;
+        fragments.last().unwrap().inlets.len()
+    };
+    assert_eq!(copied_to_the_lines(8, "").await, 2);
+    assert_eq!(copied_to_the_lines(1, "").await, 1);
+    assert_eq!(copied_to_the_lines(8, "AND c_city < 10").await, 1);
 }

@@ -9,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use async_trait::async_trait;
 use culvert_connector::{BatchStream, Error, ReadRequest, Result, Scan, ScanRequest, Source, SourceProvider, Split};
-use culvert_exec::{Limits, Resources, session};
+use culvert_exec::{Distribution, Fragment, Limits, Resources, Route, session};
 use culvert_sql::{Query, Relation, Semantics, TableName, analyze, stock_plan, tokenize};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -102,20 +102,25 @@ impl Database {
         Self { tables: tables.into_iter().map(|(name, table)| (name, Arc::new(table))).collect() }
     }
 
-    fn optimized(&self, sql: &str, resources: &Arc<Resources>) -> Result<(SessionState, LogicalPlan)> {
+    fn optimized(
+        &self,
+        sql: &str,
+        resources: &Arc<Resources>,
+        distribution: Option<Distribution>,
+    ) -> Result<(SessionState, LogicalPlan)> {
         let table = |name: &TableName| {
             let (name, table) =
                 self.tables.iter().find(|(own, _)| *own == name.parts[0]).ok_or(Error::job("no table"))?;
             Relation::scan(name, Arc::new(SourceProvider::new(Arc::clone(table) as _)))
         };
         let semantics = Semantics::try_new(Some("UTC"))?;
-        let state = session(&semantics, resources, None)?;
+        let state = session(&semantics, resources, distribution)?;
         let plan = state.optimize(&analyze(&Query::parse(tokenize(sql, 0)?)?, &semantics, &table)?.plan)?;
         Ok((state, plan))
     }
 
     async fn executed(&self, sql: &str, resources: &Arc<Resources>) -> Result<(Arc<dyn ExecutionPlan>, Vec<String>)> {
-        let (state, plan) = self.optimized(sql, resources)?;
+        let (state, plan) = self.optimized(sql, resources, None)?;
         let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
         Ok((Arc::clone(&plan), lines(&collect(plan, state.task_ctx()).await?)))
     }
@@ -126,8 +131,19 @@ impl Database {
     }
 
     pub async fn stock_rows(&self, sql: &str) -> Vec<String> {
-        let (state, plan) = self.optimized(sql, &ample()).unwrap();
+        let (state, plan) = self.optimized(sql, &ample(), None).unwrap();
         lines(&collect(stock_plan(&plan, &state).await.unwrap(), state.task_ctx()).await.unwrap())
+    }
+
+    /// The pieces of its plan on a cluster.
+    pub async fn fragments(&self, sql: &str, distribution: Distribution) -> Vec<Fragment> {
+        let (state, plan) = self.optimized(sql, &ample(), Some(distribution)).unwrap();
+        let plan = state.query_planner().create_physical_plan(&plan, &state).await.unwrap();
+        Fragment::all(&plan).unwrap()
+    }
+
+    pub async fn routes(&self, sql: &str, distribution: Distribution) -> Vec<Route> {
+        self.fragments(sql, distribution).await.into_iter().map(|fragment| fragment.route).collect()
     }
 
     /// The operators from the top down, with what each did, and without the numbers of columns.

@@ -35,7 +35,7 @@ use crate::plan::{Driver, OpenSource, Script, StandIns, Write};
 use crate::run::Cluster;
 
 const TASK_ROWS: (&str, usize) = ("cluster.task_rows", 65_536);
-const BROADCAST_SIZE: (&str, u64) = ("cluster.broadcast_size", 64 << 20);
+const BROADCAST_SIZE: (&str, u64) = ("cluster.broadcast_size", 1 << 30);
 const STOP_TIME: Duration = Duration::from_secs(3);
 
 /// What all the jobs of a process share.
@@ -68,10 +68,8 @@ impl Client {
 impl Cluster for Client {
     async fn driver(&self, script: &Script, recipe: &Recipe, resources: &Arc<Resources>) -> Result<Arc<dyn Driver>> {
         let settings = script.settings();
-        let distribution = Distribution {
-            task_rows: settings.parse(TASK_ROWS.0)?.unwrap_or(TASK_ROWS.1).max(1),
-            broadcast_bytes: settings.parse(BROADCAST_SIZE.0)?.map_or(BROADCAST_SIZE.1, |ByteSize(bytes)| bytes),
-        };
+        let task_rows = settings.parse(TASK_ROWS.0)?.unwrap_or(TASK_ROWS.1).max(1);
+        let broadcast_bytes = settings.parse(BROADCAST_SIZE.0)?.map_or(BROADCAST_SIZE.1, |ByteSize(bytes)| bytes);
         let service = self.service.get_or_try_init(|| self.start_service()).await?;
         let scheduler = Peer::connect(&self.scheduler.text, &self.scheduler, &self.trust).await?;
         let slots = scheduler.call(SLOTS, &VERSION).await?;
@@ -87,7 +85,6 @@ impl Cluster for Client {
             token: hex::encode(rand::random::<[u8; 16]>()),
             scheduler,
             trust: self.trust.clone(),
-            slots,
             local_tasks: resources.tasks(),
             span: Span::current(),
             job: culvert_log::current_job().unwrap_or_default(),
@@ -95,7 +92,7 @@ impl Cluster for Client {
             settings: of_process.map(|(key, value)| (key.to_owned(), value)).into(),
             time_zone: Zone::of_process()?.to_string(),
             time: script.semantics().clock.time(),
-            distribution,
+            distribution: Distribution { slots, task_rows, broadcast_bytes },
             facts: Mutex::default(),
             sources: Mutex::default(),
             queries: Mutex::default(),
@@ -115,8 +112,6 @@ struct Load {
     token: String,
     scheduler: Peer,
     trust: Trust,
-    /// How many tasks the cluster could run at once when the load began.
-    slots: usize,
     local_tasks: usize,
     span: Span,
     job: (String, String),
@@ -124,6 +119,7 @@ struct Load {
     settings: Vec<(String, String)>,
     time_zone: String,
     time: i64,
+    /// With the slots that the cluster had when the load began.
     distribution: Distribution,
     /// Without the sources'.
     facts: Mutex<Facts>,
@@ -195,7 +191,7 @@ impl StandIns for Driving {
 
     fn spool(&self, source: Arc<dyn Source>) -> Result<Arc<dyn Source>> {
         let mut sources = self.0.sources.lock();
-        let listed = Arc::new(Listed::new(sources.len(), source, self.0.slots));
+        let listed = Arc::new(Listed::new(sources.len(), source, self.0.distribution.slots));
         sources.push(Arc::clone(&listed));
         Ok(listed)
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
 use culvert_connector::{Attempt, BatchStream, Error, Reach, Result, Source, Split, SplitScan};
-use culvert_exec::{Fragment, Route};
+use culvert_exec::{Distribution, Fragment, Route};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -230,10 +230,13 @@ impl Stage {
         let splits = || scans.iter().flat_map(|(_, splits, _)| splits);
         let bytes =
             splits().map(|split| split.bytes as f64).chain(shuffled().map(|it| it.estimated_bytes)).sum::<f64>();
-        let waves = (bytes / TASK_BYTES / load.slots as f64).ceil().max(1.0);
+        let Distribution { slots, task_rows, .. } = load.distribution;
+        // The planner has counted one copy for each slot. Further ones are made only for as many bytes of other rows.
+        let copied = inputs.iter().filter(|input| input.is_broadcast).map(|input| all[input.stage].estimated_bytes);
+        let waves = (bytes / TASK_BYTES.max(copied.sum()) / slots as f64).ceil().max(1.0);
         let rows: f64 = shuffled().map(|input| input.estimated_rows).sum();
-        let useful = splits().count() as f64 + (rows / load.distribution.task_rows as f64).ceil();
-        let tasks = ((waves * load.slots as f64).min(useful) as usize).clamp(1, MOST_TASKS);
+        let useful = splits().count() as f64 + (rows / task_rows as f64).ceil();
+        let tasks = ((waves * slots as f64).min(useful) as usize).clamp(1, MOST_TASKS);
         let tasks = if fragment.is_divided { tasks } else { 1 };
 
         let mut loads = BinaryHeap::from_iter((0..tasks).map(|task| Reverse((0, task))));
@@ -243,15 +246,23 @@ impl Stage {
 }
 
 /// Gives each split, the largest first, to the task that has the fewest bytes so far.
+///
+/// Of splits that are alike in size, a task gets neighbours. A row group counts whole for the split in which it starts,
+/// and only neighbours even that out.
 fn deal(mut splits: Vec<Split>, loads: &mut BinaryHeap<Reverse<(u64, usize)>>) -> Vec<Vec<Split>> {
-    splits.sort_by_key(|split| Reverse(split.bytes));
+    /// Sizes within about a hundredth are alike.
+    const STEP: f64 = 1.01;
+    let size = |split: &Split| Reverse((split.bytes as f64).log(STEP) as u64);
     let mut dealt = vec![Vec::new(); loads.len()];
-    for split in splits {
-        if let Some(mut least) = loads.peek_mut() {
-            let Reverse((bytes, task)) = &mut *least;
-            *bytes += split.bytes.max(1);
-            dealt[*task].push(split);
-        }
+    let mut next_task = |split: &Split| {
+        let Reverse((bytes, task)) = &mut *loads.peek_mut()?;
+        *bytes += split.bytes.max(1);
+        Some(*task)
+    };
+    splits.sort_by_key(size);
+    for alike in splits.chunk_by(|a, b| size(a) == size(b)) {
+        let tasks = alike.iter().filter_map(&mut next_task).sorted_unstable();
+        tasks.zip(alike).for_each(|(task, split)| dealt[task].push(split.clone()));
     }
     dealt
 }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use culvert_connector::{Error, Result, Sink};
 use culvert_exec::{Distribution, Resources};
 use culvert_log::Scope;
 use culvert_sql::Semantics;
+use futures::FutureExt;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::OnceCell;
@@ -21,6 +23,9 @@ use crate::cluster::stage::StageSpec;
 use crate::job::Statement;
 use crate::launch::job_span;
 use crate::plan::{Intake, Outline, Script};
+
+/// Ballista removes some of a job's files as it ends, and logs an error if they vanish meanwhile.
+const REMOVAL_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Link {
     pub driver: DriverCalls,
@@ -83,8 +88,8 @@ impl Link {
         }
         self.ended.cancel();
         let folders = std::mem::take(&mut *self.folders.lock());
-        for folder in folders {
-            tokio::fs::remove_dir_all(worker.folder.join(folder)).await.ok();
+        for folder in folders.iter().map(|name| worker.folder.join(name)) {
+            tokio::spawn(tokio::time::sleep(REMOVAL_DELAY).then(|()| tokio::fs::remove_dir_all(folder)));
         }
         tracing::info!("the load has ended");
         worker.options.log.end_job(&self.briefing.job.0);

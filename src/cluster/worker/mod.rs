@@ -40,7 +40,7 @@ use crate::aside::Talking;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// Between two requests for a task, while the worker knows a load whose next stage may be about to start, and otherwise.
-const POLL_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(50)];
+const POLL_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(20)];
 
 pub struct WorkerOptions {
     pub scheduler: SchedulerUrl,

@@ -28,17 +28,17 @@ impl Builder<'_> {
         if input.is_divided { input } else { self.exchange(input, Route::Deal) }
     }
 
-    /// Brings each streamed row to a task that has all its partners. The held side comes first in both.
-    pub(super) fn meeting(&self, [held, streamed]: [Built; 2], sides: &[Side; 2], held_bytes: f64) -> [Built; 2] {
+    /// Brings each streamed row to a task that has all its partners. The held side comes first in all three.
+    pub(super) fn meeting(&self, [held, streamed]: [Built; 2], sides: &[Side; 2], bytes: [f64; 2]) -> [Built; 2] {
         let Some(distribution) = self.distribution.filter(|_| held.is_divided || streamed.is_divided) else {
             return [held, streamed];
         };
         let has_keys = !sides[0].keys.is_empty();
-        let is_copied = !has_keys || held_bytes <= distribution.broadcast_bytes as f64;
         // No task knows whether another has matched a held row.
-        if is_copied && streamed.is_divided && sides[0].alone == Alone::None {
+        let can_copy = streamed.is_divided && sides[0].alone == Alone::None;
+        if can_copy && (!has_keys || distribution.prefers_copies(bytes)) {
             [self.exchange(held, Route::Broadcast), streamed]
-        } else if !has_keys || (is_copied && !streamed.is_divided) {
+        } else if !has_keys || (!streamed.is_divided && distribution.is_small(bytes[0])) {
             [held, streamed].map(|side| self.by_keys(side, Vec::new()))
         } else {
             [(held, &sides[0]), (streamed, &sides[1])]

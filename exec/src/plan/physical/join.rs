@@ -81,7 +81,7 @@ impl Builder<'_> {
             sieves: own_sieves.into_iter().map(wanted_sieve).try_collect()?,
             expected_bytes: bytes[held],
         };
-        let built = self.meeting(built, &operator.sides, bytes[held]);
+        let built = self.meeting(built, &operator.sides, [bytes[held], bytes[streamed]]);
         let partitions = built[1].partitions();
         Ok(self.built(operator, built.into(), wanted.iter().copied().collect(), partitions, rows))
     }
