@@ -1,12 +1,14 @@
 //! Fetches ranges of partitions. Every call blocks.
 //!
-//! One consumer serves all partitions, each through a queue of its own, which librdkafka fills up to a limit. A
-//! stream's partition stays assigned after its range, so the next range is fetched while the checkpoint commits. Only
-//! two reads of one partition at once need a second consumer.
+//! A consumer serves all partitions, each through a queue of its own, which librdkafka fills up to a limit. It has one
+//! fetch under way at a broker, which holds that back while its partitions have nothing new. So a partition that is
+//! being read would wait for the idle ones, and there is a consumer for each [`Role`]. Two reads of one partition at
+//! once need a further one.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use culvert_connector::{Error, Result};
@@ -21,8 +23,10 @@ use super::messages::{Messages, Wanted};
 use super::progress::{Range, gone};
 use crate::client::{Cluster, Inspector, Observer, list, reported_end};
 
-/// For the queues of all partitions together.
+/// For all the queues of a consumer together.
 const AHEAD_BYTES: usize = 64 << 20;
+/// A batch job has queues only for the partitions that it is reading.
+const READ_AT_ONCE: usize = 32;
 /// What the client holds for a message besides its bytes.
 const MESSAGE_OVERHEAD: usize = 400;
 /// How soon a read that nobody waits for is given up.
@@ -30,13 +34,23 @@ const POLL: Duration = Duration::from_millis(100);
 
 type Key = (String, i32);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// Keeps a stream's partitions, so that a range which fits its queue is there before it is read.
+    Following,
+    /// Has only partitions with messages to come, and so never lets a fetch wait.
+    Pulling,
+}
+
 pub struct Fetchers {
     cluster: Arc<Cluster>,
     group: String,
+    is_behind: AtomicBool,
     all: Mutex<Vec<Arc<Fetcher>>>,
 }
 
 struct Fetcher {
+    role: Role,
     /// `None` while a read has it. The queues must go before their consumer does.
     cursors: Mutex<HashMap<Key, Option<Cursor>>>,
     /// How many partitions of each topic the consumer has heard of.
@@ -64,7 +78,12 @@ impl fmt::Debug for Fetchers {
 impl Fetchers {
     /// The library wants a group's name, even though the group is never joined.
     pub fn new(cluster: Arc<Cluster>, group: Option<&str>) -> Self {
-        Self { cluster, group: group.unwrap_or("culvert").to_owned(), all: Mutex::default() }
+        Self { cluster, group: group.unwrap_or("culvert").to_owned(), is_behind: false.into(), all: Mutex::default() }
+    }
+
+    /// Whether the next ranges leave messages, which the stream will go on with at once.
+    pub fn expect_more(&self, is_behind: bool) {
+        self.is_behind.store(is_behind, Ordering::Relaxed);
     }
 
     /// Logs what the consumers have reported while nothing was read.
@@ -72,29 +91,39 @@ impl Fetchers {
         self.all.lock().iter().for_each(|fetcher| fetcher.client.drain());
     }
 
-    pub fn open(&self, range: Range) -> Result<Read> {
-        let key = (range.topic.clone(), range.partition);
-        let mut all = self.all.lock();
-        let fetcher = match all.iter().find(|it| !matches!(it.cursors.lock().get(&key), Some(None))).cloned() {
+    pub fn open(&self, range: Range, message_bytes: usize) -> Result<Read> {
+        let fits = (range.to - range.from) as usize <= queue_bytes(&range) / message_bytes.max(MESSAGE_OVERHEAD);
+        if range.goes_on && fits {
+            let mut read = self.take(Role::Following, range.clone(), true)?;
+            if read.is_in_place() {
+                return Ok(read);
+            }
+            // This range is pulled, and the partition is followed from its end.
+            read.range.from = range.to;
+            read.seek()?;
+        }
+        let stays = range.goes_on && !fits && self.is_behind.load(Ordering::Relaxed);
+        let mut read = self.take(Role::Pulling, range, stays)?;
+        read.seek().map(|()| read)
+    }
+
+    fn take(&self, role: Role, range: Range, stays: bool) -> Result<Read> {
+        let (key, mut all) = ((range.topic.clone(), range.partition), self.all.lock());
+        let is_free = |it: &&Arc<Fetcher>| it.role == role && !matches!(it.cursors.lock().get(&key), Some(None));
+        let fetcher = match all.iter().find(is_free).cloned() {
             Some(fetcher) => fetcher,
             None => {
-                let fetcher = Arc::new(self.connect(range.among)?);
+                let fetcher = Arc::new(self.connect(role, queue_bytes(&range))?);
                 all.push(Arc::clone(&fetcher));
                 fetcher
             }
         };
         let cursor = fetcher.cursors.lock().insert(key, None).flatten();
-        drop(all);
-        let mut read = Read { cursor, fetcher, range };
-        if read.cursor.as_ref().is_none_or(|cursor| cursor.read_to != read.range.from) {
-            read.unassign();
-            read.assign()?;
-        }
-        Ok(read)
+        Ok(Read { cursor, fetcher, range, stays })
     }
 
-    fn connect(&self, partitions: usize) -> Result<Fetcher> {
-        let ahead = (AHEAD_BYTES / partitions.max(1)).clamp(128 << 10, 16 << 20);
+    fn connect(&self, role: Role, ahead: usize) -> Result<Fetcher> {
+        let (wait_ms, backoff_ms) = if role == Role::Following { ("40", "5") } else { ("1", "1") };
         let [kilobytes, messages, fetch_bytes] =
             [ahead >> 10, ahead / MESSAGE_OVERHEAD, (ahead / 2).min(1 << 20)].map(|number| number.to_string());
         let defaults = [
@@ -104,14 +133,19 @@ impl Fetchers {
             // By default it is no more than one queue's limit.
             ("fetch.max.bytes", "16777216"),
             // A partition that is assigned, or whose queue has room again, waits for the fetch that is under way.
-            ("fetch.wait.max.ms", "40"),
-            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.wait.max.ms", wait_ms),
+            ("fetch.queue.backoff.ms", backoff_ms),
             ("check.crcs", "true"),
         ];
         let fixed = [("group.id", self.group.as_str()), ("enable.partition.eof", "true")];
         let client = Inspector::try_new(&self.cluster, &defaults, &fixed)?;
-        Ok(Fetcher { cursors: Mutex::default(), known: Mutex::default(), client })
+        Ok(Fetcher { role, cursors: Mutex::default(), known: Mutex::default(), client })
     }
+}
+
+fn queue_bytes(range: &Range) -> usize {
+    let queues = if range.goes_on { range.among } else { range.among.min(READ_AT_ONCE) };
+    (AHEAD_BYTES / queues.max(1)).clamp(128 << 10, 16 << 20)
 }
 
 /// One read of one range.
@@ -119,6 +153,8 @@ pub struct Read {
     cursor: Option<Cursor>,
     fetcher: Arc<Fetcher>,
     range: Range,
+    /// Whether the consumer goes on fetching the partition after the range.
+    stays: bool,
 }
 
 impl Read {
@@ -172,6 +208,18 @@ impl Read {
         Ok(messages)
     }
 
+    fn is_in_place(&self) -> bool {
+        self.cursor.as_ref().is_some_and(|cursor| cursor.read_to == self.range.from)
+    }
+
+    fn seek(&mut self) -> Result<()> {
+        if self.is_in_place() {
+            return Ok(());
+        }
+        self.unassign();
+        self.assign()
+    }
+
     fn assign(&mut self) -> Result<()> {
         let (Fetcher { known, client, .. }, Range { topic, partition, from, .. }) = (&*self.fetcher, &self.range);
         let mut known = known.lock();
@@ -203,7 +251,7 @@ impl Read {
 impl Drop for Read {
     fn drop(&mut self) {
         let key = (self.range.topic.clone(), self.range.partition);
-        if !self.range.goes_on || !self.is_over() {
+        if !self.stays || !self.is_over() {
             self.unassign();
         }
         self.fetcher.client.drain();

@@ -200,7 +200,9 @@ impl Shared {
             counts = self.counts(Duration::ZERO)?;
             from.check_among(&counts)?;
         }
-        from.advance(&self.inspector, &counts, budget.rows.min(by_size))
+        let advance = from.advance(&self.inspector, &counts, budget.rows.min(by_size))?;
+        self.fetchers.expect_more(advance.as_ref().is_some_and(|(_, is_behind)| *is_behind));
+        Ok(advance)
     }
 
     /// Polls on a thread that may block, one batch ahead of the parsing.
@@ -215,7 +217,7 @@ impl Shared {
         let (sender, mut receiver) = mpsc::channel(1);
         let (shared, own, wanted) = (Arc::clone(&self), range.clone(), batcher.wanted());
         let polling = blocking(move || {
-            let mut read = shared.fetchers.open(own)?;
+            let mut read = shared.fetchers.open(own, shared.usual_bytes.load(Ordering::Relaxed) as usize)?;
             while !read.is_over() && sender.blocking_send(read.next(wanted, || sender.is_closed())?).is_ok() {}
             Ok(())
         });

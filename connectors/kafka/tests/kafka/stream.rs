@@ -133,6 +133,24 @@ async fn a_partition_that_is_not_read_does_not_hold_the_others_up() {
 }
 
 #[tokio::test]
+async fn bursts_and_trickles_take_turns_without_a_gap_or_a_repeat() {
+    // Among so many partitions, a queue holds about 800 messages.
+    let rig = Rig::new();
+    let topic = rig.broker.create_topic("t", 200);
+    let (mut stream, mut next) = (Stream::start(&rig, &topic, &[]).await, 0);
+    for count in [3, 2, 3200, 1, 1, 900, 900, 5, 2100, 4] {
+        let sent = next..next + count;
+        rig.broker.produce(&topic, 7, ids(sent.clone()));
+        let mut found = stream.step(1000).await.unwrap();
+        while stream.is_behind {
+            found.extend(stream.step(1000).await.unwrap());
+        }
+        assert_eq!(found, numbers(sent));
+        next += count;
+    }
+}
+
+#[tokio::test]
 async fn a_damaged_batch_is_not_skipped() {
     let rig = Rig::mock();
     let topic = rig.broker.create_topic("t", 1);
