@@ -7,10 +7,10 @@ use culvert_test_support::starrocks::StarRocks;
 use itertools::Itertools;
 
 use super::{Cluster, DIVIDED, with_events};
-use crate::harness::{REPOSITORY, Sandbox};
+use crate::harness::{KILLED, REPOSITORY, Sandbox, wait_until};
 
 /// Each has joins broadcast what they can, or shuffle all.
-const JOINS: [&str; 2] = ["-i cluster.broadcast_size=1GB", "-i cluster.broadcast_size=0"];
+const JOINS: [&str; 2] = ["", "-i cluster.broadcast_size=0"];
 
 /// Runs a job whose output is `${out}` embedded, and then in each way on the cluster. Gives the embedded rows.
 fn agree(cluster: &Cluster, sandbox: &Sandbox, job: &str, folders: &[String]) -> Vec<Vec<String>> {
@@ -65,6 +65,34 @@ fn the_warehouse_jobs() {
     sandbox.write("export.sql", options.replace(&export, regex::NoExpand(&own)).as_ref());
     sandbox.culvert(&format!("run export.sql -i data=tpch --cluster {} {DIVIDED}", cluster.url)).succeeds();
     assert!(server.rows("wide") == wide);
+}
+
+#[test]
+fn the_benchmarks_when_a_worker_dies_in_a_scan_a_shuffle_or_a_write() {
+    let Some(sandbox) = with_tpch() else { return };
+    let mut cluster = Cluster::without_workers();
+    // Slow, so that it seldom takes all the tasks.
+    cluster.add_worker("worker.after_report=sleep(50)");
+    for (name, kills) in [
+        ("jobs/widen", ["worker.scan=1*off->return", "worker.shuffle=return"]),
+        ("jobs/orc", ["worker.scan=return", "worker.output=return"]),
+        ("jobs/aggregate", ["worker.shuffle=2*off->return", "worker.after_report=1*off->return"]),
+        ("tpch/q18", ["worker.output=1*off->return", "worker.shuffle=1*off->return"]),
+    ] {
+        let run = format!("run {} -i allow_empty=true -i out=out", benchmark(name));
+        sandbox.culvert(&run).succeeds();
+        let expected = sandbox.rows("out");
+        for (kill, joins) in kills.into_iter().zip(JOINS.into_iter().rev()) {
+            cluster.add_worker(kill);
+            wait_until(kill, || {
+                fs::remove_dir_all(sandbox.path("out")).unwrap();
+                sandbox.culvert(&format!("{run} --cluster {} {DIVIDED} {joins}", cluster.url)).succeeds();
+                assert!(!expected.is_empty() && sandbox.rows("out") == expected, "{name}: {kill}");
+                cluster.workers[1].has_ended()
+            });
+            cluster.workers.remove(1).wait().exits(KILLED);
+        }
+    }
 }
 
 /// `id` is unique, `s` is the text of `k`, `few` has three values, and `hot` is mostly 7. All but `id` have NULLs.
