@@ -7,7 +7,7 @@ use culvert_test_support::starrocks::StarRocks;
 use itertools::Itertools;
 
 use super::{Cluster, DIVIDED, with_events};
-use crate::harness::{KILLED, REPOSITORY, Sandbox, wait_until};
+use crate::harness::{REPOSITORY, Sandbox};
 
 /// Each has joins broadcast what they can, or shuffle all.
 const JOINS: [&str; 2] = ["", "-i cluster.broadcast_size=0"];
@@ -70,9 +70,7 @@ fn the_warehouse_jobs() {
 #[test]
 fn the_benchmarks_when_a_worker_dies_in_a_scan_a_shuffle_or_a_write() {
     let Some(sandbox) = with_tpch() else { return };
-    let mut cluster = Cluster::without_workers();
-    // Slow, so that it seldom takes all the tasks.
-    cluster.add_worker("worker.after_report=sleep(50)");
+    let mut cluster = Cluster::with_survivor();
     for (name, kills) in [
         ("jobs/widen", ["worker.scan=1*off->return", "worker.shuffle=return"]),
         ("jobs/orc", ["worker.scan=return", "worker.output=return"]),
@@ -83,14 +81,12 @@ fn the_benchmarks_when_a_worker_dies_in_a_scan_a_shuffle_or_a_write() {
         sandbox.culvert(&run).succeeds();
         let expected = sandbox.rows("out");
         for (kill, joins) in kills.into_iter().zip(JOINS.into_iter().rev()) {
-            cluster.add_worker(kill);
-            wait_until(kill, || {
+            let run = format!("{run} --cluster {} {DIVIDED} {joins}", cluster.url);
+            cluster.lose_a_worker(kill, || {
                 fs::remove_dir_all(sandbox.path("out")).unwrap();
-                sandbox.culvert(&format!("{run} --cluster {} {DIVIDED} {joins}", cluster.url)).succeeds();
+                sandbox.culvert(&run).succeeds();
                 assert!(!expected.is_empty() && sandbox.rows("out") == expected, "{name}: {kill}");
-                cluster.workers[1].has_ended()
             });
-            cluster.workers.remove(1).wait().exits(KILLED);
         }
     }
 }

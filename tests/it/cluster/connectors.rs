@@ -134,7 +134,31 @@ fn a_web_service() {
 }
 
 #[test]
-fn every_transform_keeps_the_order_of_changes() {
+fn seatunnel_s_transforms_keep_the_order_of_changes() {
+    let cluster = Cluster::start();
+    let sandbox = cluster.serving(Sandbox::new());
+    sandbox.write(
+        "job.conf",
+        r#"env { cluster.task_rows = 1 }
+           source { FakeSource {
+             schema { fields { id = int, name = string }, primaryKey { name = pk, columnNames = [id] } }
+             rows = [{ kind = INSERT, fields = [1, "Ann Lee"] }, { kind = UPDATE_BEFORE, fields = [1, "Ann Lee"] }
+                     { kind = UPDATE_AFTER, fields = [1, "Ann Orr"] }, { kind = DELETE, fields = [1, "Ann Orr"] }]
+             plugin_output = a } }
+           transform {
+             Sql { plugin_input = a, plugin_output = b, query = "select id, upper(name) as name from dual" }
+             Split { plugin_input = b, plugin_output = c, separator = " ", split_field = name, output_fields = [first, last] }
+             Filter { plugin_input = c, plugin_output = d, include_fields = [id, last] }
+           }
+           sink { Console { plugin_input = d } }"#,
+    );
+    let printed = sandbox.culvert("run job.conf").succeeds().stdout;
+    let rows = printed.lines().filter_map(|line| Some(line.split_once("kind=")?.1)).collect_vec();
+    assert_eq!(rows, ["INSERT : 1, LEE", "UPDATE_BEFORE : 1, LEE", "UPDATE_AFTER : 1, ORR", "DELETE : 1, ORR"]);
+}
+
+#[test]
+fn every_transform_runs() {
     let source = r#"FakeSource { plugin_output = t0
         schema { table = shop.people, fields { id = int, name = string, doc = string } }
         rows = [{ kind = INSERT, fields = [1, "Ann Lee", "{n: 7}"] }, { kind = INSERT, fields = [2, Bob, "{n: 0}"] }
@@ -166,7 +190,7 @@ fn every_transform_keeps_the_order_of_changes() {
     let cluster = Cluster::start();
     let sandbox = cluster.serving(Sandbox::new());
     sandbox.write("job.conf", format!("source {{ {source} }}\ntransform {{\n{steps}\n}}\nsink {{ {sink} }}"));
-    let printed = sandbox.culvert(&format!("run job.conf {DIVIDED}")).succeeds().stdout;
+    let printed = sandbox.culvert("run job.conf -i cluster.task_rows=1").succeeds().stdout;
     let rows = printed.lines().filter_map(|line| Some(line.split_once("kind=INSERT : ")?.1)).collect_vec();
     assert_eq!(rows, ["+I, EVERYONE, 1, LEE, mm, 7", "+U, EVERYONE, 1, ORR, mm, 8", "-D, EVERYONE, 1, ORR, mm, 8"]);
     assert!(cluster.log().contains(TASK_ENDED));

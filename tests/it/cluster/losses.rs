@@ -30,19 +30,14 @@ fn append(table: &str, query: &str) -> String {
 
 /// `take` gives the table's rows and empties it.
 fn survives_the_loss_of_a_worker(table: &str, take: impl Fn(&Sandbox) -> Vec<String>) {
-    let mut cluster = Cluster::without_workers();
-    // Slow, so that it seldom takes all the tasks.
-    cluster.add_worker("worker.after_report=sleep(50)");
+    let mut cluster = Cluster::with_survivor();
     for (query, kill) in KILLS {
-        cluster.add_worker(kill);
         let sandbox = cluster.serving(with_events(&append(table, query)));
-        wait_until(kill, || {
+        cluster.lose_a_worker(kill, || {
             println!("{kill}: {}", sandbox.culvert(&format!("run job.sql {DIVIDED}")).succeeds().stderr);
             assert!(take(&sandbox) == event_rows(), "{kill}");
             assert_eq!(sandbox.staged_files(), [""; 0], "{kill}");
-            cluster.workers[1].has_ended()
         });
-        cluster.workers.remove(1).wait().exits(KILLED);
     }
 }
 

@@ -8,7 +8,7 @@ mod operation;
 
 use itertools::Itertools;
 
-use crate::harness::{Running, Sandbox};
+use crate::harness::{KILLED, Running, Sandbox, wait_until};
 
 /// Has even small tables divided among tasks.
 const DIVIDED: &str = "-i cluster.task_rows=10";
@@ -37,6 +37,24 @@ impl Cluster {
         cluster.add_worker("");
         cluster.add_worker("");
         cluster
+    }
+
+    /// Its worker is slow, so that it seldom takes all the tasks from one that is to die.
+    fn with_survivor() -> Self {
+        let mut cluster = Self::without_workers();
+        cluster.add_worker("worker.after_report=sleep(50)");
+        cluster
+    }
+
+    /// Adds a worker that dies at this fail point, and repeats `run` until it has.
+    fn lose_a_worker(&mut self, kill: &str, run: impl Fn()) {
+        self.add_worker(kill);
+        let mut doomed = self.workers.pop().unwrap();
+        wait_until(kill, || {
+            run();
+            doomed.has_ended()
+        });
+        doomed.wait().exits(KILLED);
     }
 
     fn add_worker(&mut self, fail_points: &str) {
