@@ -9,6 +9,16 @@ use tracing::level_filters::LevelFilter;
 
 pub(crate) const FAIL_POINT: &str = "fail_point";
 
+/// Modules that report what is expected as a fault. Each is off unless a filter names it.
+const ALARMISTS: [&str; 3] = [
+    // It warns of every shuffle that outgrows its buffer, whose rows are bound for the disk anyway.
+    "ballista_core::execution_plans::sort_shuffle::writer",
+    // It tries to cancel tasks by a call that workers which poll do not have. Their drivers end them.
+    "ballista_scheduler::state::executor_manager",
+    // The Delta kernel logs each error that it also returns, such as that of a table which is yet to be created.
+    "buoyant_kernel",
+];
+
 /// What no level lets a dependency pass. These spell secrets in ways that a mask cannot know.
 const CEILINGS: [(&str, LevelFilter); 5] = [
     // Access key ids, profiles, and the output of a credential process.
@@ -133,8 +143,7 @@ impl Levels {
     }
 
     fn combine(&mut self) {
-        // The Delta kernel logs each error that it also returns, such as that of a table which is yet to be created.
-        let mut modules = BTreeMap::from([("buoyant_kernel".to_owned(), LevelFilter::OFF)]);
+        let mut modules = BTreeMap::from(ALARMISTS.map(|name| (name.to_owned(), LevelFilter::OFF)));
         if self.given.root.or(self.changed.root).is_none() {
             modules.insert("culvert".to_owned(), LevelFilter::INFO);
         }

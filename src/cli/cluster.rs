@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use clap::builder::RangedU64ValueParser;
 use culvert_connector::{Error, Result};
-use culvert_log::{Log, Scope};
-use tracing::level_filters::LevelFilter;
+use culvert_log::Log;
 
 use super::limits::LimitArgs;
 use super::print;
@@ -101,17 +100,11 @@ pub(super) async fn run(args: Args, registry: &Registry, log: &Log) -> Result<()
     let serve = async {
         match args.role {
             Role::Scheduler { listen, trust } => {
-                // It tries to cancel tasks by a call that workers which poll do not have. Their drivers end them.
-                let cancelling = Scope::Module("ballista_scheduler::state::executor_manager".to_owned());
-                log.set_level(cancelling, Some(LevelFilter::OFF))?;
                 let scheduler = Scheduler::bind(listen, trust.trust()?)?;
                 print(&format!("Listening on {}\n", scheduler.url()))?;
                 scheduler.serve().await
             }
             Role::Worker { scheduler, listen, slots, limits, trust } => {
-                // It warns of every shuffle that outgrows its buffer, whose rows are bound for the disk anyway.
-                let shuffling = Scope::Module("ballista_core::execution_plans::sort_shuffle::writer".to_owned());
-                log.set_level(shuffling, Some(LevelFilter::ERROR))?;
                 let slots = slots.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
                 let (trust, resources) = (trust.trust()?, limits.resources_for(slots)?);
                 let (scheduler, registry, log) =

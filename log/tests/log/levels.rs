@@ -68,6 +68,16 @@ fn the_detail_of_a_dependency_needs_a_job_or_its_name() {
 }
 
 #[test]
+fn a_module_that_reports_what_is_expected_is_off_until_it_is_named() {
+    const CANCELLING: &str = "ballista_scheduler::state::executor_manager";
+    for (filter, lines) in [("debug".to_owned(), 0), (format!("{CANCELLING}=warn"), 1)] {
+        let bench = Bench::new(&filter);
+        warn!(target: CANCELLING, "no client");
+        assert_eq!(bench.lines().len(), lines, "{filter}");
+    }
+}
+
+#[test]
 fn no_level_lifts_a_ceiling() {
     let bench = Bench::new("trace,sqlparser=trace,h2=trace");
     bench.log.set_level(Scope::Job("a".to_owned()), Some(LevelFilter::TRACE)).unwrap();
