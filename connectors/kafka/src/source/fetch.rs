@@ -5,10 +5,9 @@
 //! being read would wait for the idle ones, and there is a consumer for each [`Role`]. Two reads of one partition at
 //! once need a further one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use culvert_connector::{Error, Result};
@@ -20,7 +19,7 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset};
 
 use super::messages::{Messages, Wanted};
-use super::progress::{Range, gone};
+use super::progress::{Key, Range, gone};
 use crate::client::{Cluster, Inspector, Observer, list, reported_end};
 
 /// For all the queues of a consumer together.
@@ -31,8 +30,6 @@ const READ_AT_ONCE: usize = 32;
 const MESSAGE_OVERHEAD: usize = 400;
 /// How soon a read that nobody waits for is given up.
 const POLL: Duration = Duration::from_millis(100);
-
-type Key = (String, i32);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -45,12 +42,14 @@ enum Role {
 pub struct Fetchers {
     cluster: Arc<Cluster>,
     group: String,
-    is_behind: AtomicBool,
+    behind: Mutex<HashSet<Key>>,
     all: Mutex<Vec<Arc<Fetcher>>>,
 }
 
 struct Fetcher {
     role: Role,
+    /// The limit of each queue, which cannot be changed.
+    queue_bytes: usize,
     /// `None` while a read has it. The queues must go before their consumer does.
     cursors: Mutex<HashMap<Key, Option<Cursor>>>,
     /// How many partitions of each topic the consumer has heard of.
@@ -78,12 +77,12 @@ impl fmt::Debug for Fetchers {
 impl Fetchers {
     /// The library wants a group's name, even though the group is never joined.
     pub fn new(cluster: Arc<Cluster>, group: Option<&str>) -> Self {
-        Self { cluster, group: group.unwrap_or("culvert").to_owned(), is_behind: false.into(), all: Mutex::default() }
+        Self { cluster, group: group.unwrap_or("culvert").to_owned(), behind: Mutex::default(), all: Mutex::default() }
     }
 
-    /// Whether the next ranges leave messages, which the stream will go on with at once.
-    pub fn expect_more(&self, is_behind: bool) {
-        self.is_behind.store(is_behind, Ordering::Relaxed);
+    /// The partitions in which the next ranges leave messages, which the stream will go on with at once.
+    pub fn expect_more(&self, behind: HashSet<Key>) {
+        *self.behind.lock() = behind;
     }
 
     /// Logs what the consumers have reported while nothing was read.
@@ -102,18 +101,20 @@ impl Fetchers {
             read.range.from = range.to;
             read.seek()?;
         }
-        let stays = range.goes_on && !fits && self.is_behind.load(Ordering::Relaxed);
+        let stays = range.goes_on && !fits && self.behind.lock().contains(&range.key());
         let mut read = self.take(Role::Pulling, range, stays)?;
         read.seek().map(|()| read)
     }
 
     fn take(&self, role: Role, range: Range, stays: bool) -> Result<Read> {
-        let (key, mut all) = ((range.topic.clone(), range.partition), self.all.lock());
+        let (key, ahead, mut all) = (range.key(), queue_bytes(&range), self.all.lock());
+        // These were made for fewer partitions than there are now. Each goes when its last read ends.
+        all.retain(|fetcher| fetcher.queue_bytes <= ahead);
         let is_free = |it: &&Arc<Fetcher>| it.role == role && !matches!(it.cursors.lock().get(&key), Some(None));
         let fetcher = match all.iter().find(is_free).cloned() {
             Some(fetcher) => fetcher,
             None => {
-                let fetcher = Arc::new(self.connect(role, queue_bytes(&range))?);
+                let fetcher = Arc::new(self.connect(role, ahead)?);
                 all.push(Arc::clone(&fetcher));
                 fetcher
             }
@@ -139,7 +140,7 @@ impl Fetchers {
         ];
         let fixed = [("group.id", self.group.as_str()), ("enable.partition.eof", "true")];
         let client = Inspector::try_new(&self.cluster, &defaults, &fixed)?;
-        Ok(Fetcher { role, cursors: Mutex::default(), known: Mutex::default(), client })
+        Ok(Fetcher { role, queue_bytes: ahead, cursors: Mutex::default(), known: Mutex::default(), client })
     }
 }
 
@@ -250,7 +251,7 @@ impl Read {
 
 impl Drop for Read {
     fn drop(&mut self) {
-        let key = (self.range.topic.clone(), self.range.partition);
+        let key = self.range.key();
         if !self.stays || !self.is_over() {
             self.unassign();
         }

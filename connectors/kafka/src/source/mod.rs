@@ -200,9 +200,12 @@ impl Shared {
             counts = self.counts(Duration::ZERO)?;
             from.check_among(&counts)?;
         }
-        let advance = from.advance(&self.inspector, &counts, budget.rows.min(by_size))?;
-        self.fetchers.expect_more(advance.as_ref().is_some_and(|(_, is_behind)| *is_behind));
-        Ok(advance)
+        let Some((to, behind)) = from.advance(&self.inspector, &counts, budget.rows.min(by_size))? else {
+            return Ok(None);
+        };
+        let is_behind = !behind.is_empty();
+        self.fetchers.expect_more(behind);
+        Ok(Some((to, is_behind)))
     }
 
     /// Polls on a thread that may block, one batch ahead of the parsing.

@@ -1,6 +1,6 @@
 //! Positions, and the ranges between them. Every call that takes an inspector blocks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use culvert_connector::{Error, Result};
 use itertools::{Itertools, izip};
@@ -10,6 +10,9 @@ use crate::client::{Inspector, Partition};
 
 /// The number of partitions of each topic.
 pub type Counts = BTreeMap<String, usize>;
+
+/// A topic and one of its partitions.
+pub type Key = (String, i32);
 
 /// Leaves room for this many rows in each range's places.
 const PLACE_BITS: u32 = 40;
@@ -40,6 +43,10 @@ pub struct Range {
 }
 
 impl Range {
+    pub fn key(&self) -> Key {
+        (self.topic.clone(), self.partition)
+    }
+
     pub fn partition_name(&self) -> String {
         name((&self.topic, self.partition))
     }
@@ -104,10 +111,10 @@ impl Offsets {
         Ok(())
     }
 
-    /// About `budget` messages further, and whether that leaves any. `None` if nothing has come.
+    /// About `budget` messages further, and the partitions in which that leaves any. `None` if nothing has come.
     ///
     /// Each partition gets a share by its backlog, so that they all reach their ends together.
-    pub fn advance(&self, inspector: &Inspector, counts: &Counts, budget: u64) -> Result<Option<(Self, bool)>> {
+    pub fn advance(&self, inspector: &Inspector, counts: &Counts, budget: u64) -> Result<Option<(Self, HashSet<Key>)>> {
         let all = partitions(counts);
         let ends = inspector.ends(&all)?;
         let moved =
@@ -129,9 +136,10 @@ impl Offsets {
         }
         let (backlog, budget) = (stretches.iter().map(|(_, length)| length).sum::<u128>(), u128::from(budget.max(1)));
         let share = |length: u128| if backlog > budget { (length * budget).div_ceil(backlog) } else { length };
-        let is_behind = stretches.iter().any(|&(_, length)| share(length) < length);
+        let behind = izip!(&all, &stretches).filter(|(_, (_, length))| share(*length) < *length);
+        let behind = behind.map(|(&(topic, partition), _)| (topic.to_owned(), partition)).collect();
         let to = stretches.iter().map(|&(from, length)| from + share(length) as i64);
-        Ok(Some((Self { joined, ..Self::new(&all, to) }, is_behind)))
+        Ok(Some((Self { joined, ..Self::new(&all, to) }, behind)))
     }
 
     pub fn ranges_to(&self, to: &Self, goes_on: bool) -> Result<Vec<Range>> {

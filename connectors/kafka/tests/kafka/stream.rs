@@ -181,6 +181,23 @@ async fn new_partitions_and_topics_are_read_from_their_beginning() {
 }
 
 #[tokio::test]
+async fn a_partition_goes_on_where_it_was_when_many_more_are_found() {
+    let (rig, stem) = (Rig::new(), unique("p"));
+    let options = [("pattern", "true"), ("partition-discovery.interval-millis", "0.001")];
+    let first = rig.broker.create_topic(&format!("{stem}a"), 1);
+    let mut stream = Stream::start(&rig, &format!("{stem}.*"), &options).await;
+    rig.broker.produce(&first, 0, ids(0..6));
+    for start in [0, 2] {
+        assert_eq!(stream.step(2).await.unwrap(), numbers(start..start + 2));
+    }
+    let many = rig.broker.create_topic(&format!("{stem}b"), 100);
+    rig.broker.produce(&many, 99, ids(6..8));
+    assert_eq!(stream.step(10).await.unwrap(), numbers(4..8));
+    rig.broker.produce(&first, 0, ids(8..9));
+    assert_eq!(stream.step(10).await.unwrap(), numbers([8]));
+}
+
+#[tokio::test]
 async fn messages_that_are_gone_are_an_error() {
     let rig = Rig::mock();
     let topic = rig.topic_of(ids(0..3));
