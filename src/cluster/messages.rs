@@ -25,8 +25,8 @@ pub const TASK_FAILED: &str = "a worker could not run a task";
 
 /// A worker to the scheduler: [`Joining`]. It is in the cluster for as long as the call lasts.
 pub const JOIN: &str = "/culvert/join";
-/// A driver to the scheduler: its [`VERSION`], for the number of slots.
-pub const SLOTS: &str = "/culvert/slots";
+/// A driver to the scheduler: its [`VERSION`], for the cluster's [`Capacity`].
+pub const CAPACITY: &str = "/culvert/capacity";
 
 /// A worker to a driver, in a [`Call`] like those below: nothing, for the [`Briefing`] and then each new log level. The
 /// load lasts for as long as the call.
@@ -42,7 +42,21 @@ pub const END: &str = "/culvert/end";
 pub struct Joining {
     pub version: String,
     pub worker: String,
+    pub capacity: Capacity,
+}
+
+/// Of one worker, or of all.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Capacity {
     pub slots: usize,
+    /// What the operators in the smallest slot may hold.
+    pub slot_bytes: u64,
+}
+
+impl Capacity {
+    pub fn with(self, other: Self) -> Self {
+        Self { slots: self.slots + other.slots, slot_bytes: self.slot_bytes.min(other.slot_bytes) }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -18,7 +18,7 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use parking_lot::Mutex;
 use tonic::service::Routes;
 
-use super::messages::{JOIN, Joining, SLOTS, VERSION};
+use super::messages::{CAPACITY, Capacity, JOIN, Joining, VERSION};
 use super::network::{Listener, Trust};
 use super::rpc::{line, line_holding, route};
 use super::stage::{Codec, MAX_MESSAGE_BYTES, ballista_config, endpoint_hook};
@@ -57,12 +57,12 @@ impl Scheduler {
         let service = SchedulerGrpcServer::new(ballista.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
             .max_encoding_message_size(MAX_MESSAGE_BYTES);
-        let roll = Arc::new(Roll { ballista, slots: Mutex::default() });
+        let roll = Arc::new(Roll { ballista, workers: Mutex::default() });
         let counted = Arc::clone(&roll);
         let router = Routes::new(service)
             .into_axum_router()
             .route(JOIN, route(move |joining| std::future::ready(Arc::clone(&roll).join(joining))))
-            .route(SLOTS, route(move |version: String| std::future::ready(counted.slots(&version))));
+            .route(CAPACITY, route(move |version: String| std::future::ready(counted.capacity(&version))));
         self.listener.serve(router).await
     }
 }
@@ -70,20 +70,20 @@ impl Scheduler {
 /// Ballista would notice a lost worker only after minutes without a call. Here its closed connection tells.
 struct Roll {
     ballista: Ballista,
-    slots: Mutex<HashMap<String, usize>>,
+    workers: Mutex<HashMap<String, Capacity>>,
 }
 
 impl Roll {
-    fn join(self: Arc<Self>, Joining { version, worker, slots }: Joining) -> Result<Body> {
+    fn join(self: Arc<Self>, Joining { version, worker, capacity }: Joining) -> Result<Body> {
         check_version(&version)?;
-        tracing::info!(worker, slots, "a worker has joined");
-        self.slots.lock().insert(worker.clone(), slots);
+        tracing::info!(worker, slots = capacity.slots, "a worker has joined");
+        self.workers.lock().insert(worker.clone(), capacity);
         line_holding(&(), Member { roll: self, worker })
     }
 
-    fn slots(&self, version: &str) -> Result<Body> {
+    fn capacity(&self, version: &str) -> Result<Body> {
         check_version(version)?;
-        Ok(line(&self.slots.lock().values().sum::<usize>())?.into())
+        Ok(line(&self.workers.lock().values().copied().reduce(Capacity::with).unwrap_or_default())?.into())
     }
 }
 
@@ -104,7 +104,7 @@ impl Drop for Member {
     fn drop(&mut self) {
         let (roll, executor_id) = (Arc::clone(&self.roll), std::mem::take(&mut self.worker));
         tracing::info!(worker = executor_id, "a worker has left");
-        roll.slots.lock().remove(&executor_id);
+        roll.workers.lock().remove(&executor_id);
         let stopped = tonic::Request::new(ExecutorStoppedParams { executor_id, reason: "it has left".to_owned() });
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { roll.ballista.executor_stopped(stopped).await });

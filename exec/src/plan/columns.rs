@@ -12,6 +12,9 @@ use datafusion::logical_expr::{Expr, ident};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::PhysicalExpr;
 
+/// A view and a short text. No value whose size varies is taken to be smaller.
+const VARIABLE_WIDTH: usize = 32;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Col(usize);
 
@@ -37,11 +40,14 @@ pub struct Columns {
     fields: Vec<FieldRef>,
     /// About how many different values each has before any filter.
     domains: Vec<f64>,
+    /// About what one value of each takes in memory.
+    widths: Vec<usize>,
 }
 
 impl Columns {
     pub fn add(&mut self, name: &str, data_type: DataType, domain: f64) -> Col {
         let hint = name.split('#').next().unwrap_or_default().chars().take(40).collect::<String>();
+        self.widths.push(data_type.primitive_width().unwrap_or(VARIABLE_WIDTH));
         self.fields.push(Arc::new(Field::new(format!("{hint}#{}", self.fields.len()), data_type, true)));
         self.domains.push(domain);
         Col(self.fields.len() - 1)
@@ -52,7 +58,29 @@ impl Columns {
         let inputs = Vec::from_iter(used_by([expr]));
         let data_type = self.data_type(expr)?;
         let varying = inputs.iter().map(|&input| self.domain(input)).product();
-        Ok(self.add(name, data_type, if expr.is_volatile() { f64::INFINITY } else { varying }))
+        Ok(self.add_from(name, data_type, if expr.is_volatile() { f64::INFINITY } else { varying }, inputs))
+    }
+
+    /// A column whose values are made of those of `inputs`, and may be as large.
+    pub fn add_from(
+        &mut self,
+        name: &str,
+        data_type: DataType,
+        domain: f64,
+        inputs: impl IntoIterator<Item = Col>,
+    ) -> Col {
+        let widest = inputs.into_iter().map(|input| self.widths[input.0]).max();
+        let column = self.add(name, data_type, domain);
+        self.widen(column, widest.unwrap_or(0));
+        column
+    }
+
+    /// Takes its values to have at least so many bytes, if their type lets them.
+    pub fn widen(&mut self, column: Col, bytes: usize) {
+        let data_type = self.field(column).data_type();
+        if data_type.is_string() || data_type.is_binary() || data_type.is_nested() {
+            self.widths[column.0] = self.widths[column.0].max(bytes);
+        }
     }
 
     pub fn data_type(&self, expr: &Expr) -> Result<DataType> {
@@ -85,10 +113,7 @@ impl Columns {
 
     /// About what one row takes in memory.
     pub fn width<'a>(&self, columns: impl IntoIterator<Item = &'a Col>) -> f64 {
-        /// A view and a short text.
-        const VARIABLE_WIDTH: usize = 32;
-        let width = |&column| self.field(column).data_type().primitive_width().unwrap_or(VARIABLE_WIDTH);
-        columns.into_iter().map(width).sum::<usize>() as f64
+        columns.into_iter().map(|column| self.widths[column.0]).sum::<usize>() as f64
     }
 }
 

@@ -1,16 +1,17 @@
 //! How many rows a node is likely to give. It decides how fast a plan is, never its answer.
 //!
-//! A sample of each scan tells what its filter keeps, and how many different values its columns have. A join is taken to
-//! follow a foreign key, as most do in a warehouse: every value of the larger domain is one of the smaller.
+//! A sample of each scan tells what its filter keeps, how many different values its columns have, and how large those
+//! are. A join is taken to follow a foreign key, as most do in a warehouse: every value of the larger domain is one of
+//! the smaller.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
 use culvert_connector::Result;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::columns::{Col, Columns};
 use super::node::{JoinKind, Node, Step};
-use crate::batch::hashes;
+use crate::batch::{compact_array, hashes};
 
 /// Where nothing better is known.
 const CONDITION_KEEPS: f64 = 0.4;
@@ -123,4 +124,17 @@ pub fn domain(sample: &ArrayRef, rows: f64) -> Result<f64> {
         *(if expected < different { &mut least } else { &mut most }) = domain;
     }
     Ok(most)
+}
+
+/// The mean bytes of a value. Spare capacity is not counted, since all of a cluster's processes must find the same.
+pub fn width(sample: &ArrayRef) -> Result<usize> {
+    fn bytes(array: &dyn Array) -> Result<usize> {
+        let data = array.to_data();
+        match array.as_string_view_opt() {
+            Some(text) => Ok(text.len() * size_of::<u128>() + text.total_buffer_bytes_used()),
+            None if data.child_data().is_empty() => Ok(data.get_slice_memory_size()?),
+            None => data.child_data().iter().map(|child| bytes(&make_array(child.clone()))).sum(),
+        }
+    }
+    Ok(bytes(&compact_array(sample)?)? / sample.len().max(1))
 }

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::columns::{Col, Columns};
+use super::columns::{Col, Columns, used_by};
 use super::leaves::{Leaf, is_leaf};
 use super::node::{Call, JoinKind, Node, SortKey, Step};
 use super::{Distribution, distinct, estimate, estimated_rows, join_order, windows};
@@ -56,7 +56,10 @@ impl Lowering<'_> {
         let mut columns = Vec::new();
         for (position, (field, named)) in plan.schema().fields().iter().zip(logical.schema().fields()).enumerate() {
             let domain = sample.as_ref().map_or(Ok(rows), |sample| estimate::domain(sample.column(position), rows))?;
-            columns.push(self.columns.add(named.name(), field.data_type().clone(), domain));
+            let width = sample.as_ref().map_or(Ok(0), |sample| estimate::width(sample.column(position)))?;
+            let column = self.columns.add(named.name(), field.data_type().clone(), domain);
+            self.columns.widen(column, width);
+            columns.push(column);
         }
         Ok((
             Node::new(Step::Source { plan, columns: columns.clone(), rows, sample }, Vec::new(), self.columns),
@@ -147,7 +150,12 @@ impl Lowering<'_> {
         for (position, name) in names.enumerate() {
             let domain = branches.iter().map(|branch| self.columns.domain(branch[position])).sum();
             let data_type = self.columns.field(branches[0][position]).data_type().clone();
-            columns.push(self.columns.add(name, data_type, domain));
+            columns.push(self.columns.add_from(
+                name,
+                data_type,
+                domain,
+                branches.iter().map(|branch| branch[position]),
+            ));
         }
         (Node::new(Step::Union { columns: columns.clone(), branches }, inputs, self.columns), columns)
     }
@@ -194,7 +202,12 @@ impl Lowering<'_> {
             let Expr::AggregateFunction(call) = self.resolve(call, scope)? else {
                 return Err(Error::internal("an aggregate is no call"));
             };
-            let result = self.columns.add(field.name(), field.data_type().clone(), f64::INFINITY);
+            let result = self.columns.add_from(
+                field.name(),
+                field.data_type().clone(),
+                f64::INFINITY,
+                used_by(&call.params.args),
+            );
             columns.push(result);
             let is_distinct = call.params.distinct;
             calls.push((Call { function: call.func, arguments: call.params.args, merges: false, result }, is_distinct));

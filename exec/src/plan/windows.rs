@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::columns::{Col, Columns};
+use super::columns::{Col, Columns, used_by};
 use super::lower::{Lowering, MOST_TOP_ROWS, Scope};
 use super::node::{Call, Node, Step, Window};
 use crate::operator::window::Rank;
@@ -68,7 +68,7 @@ impl Window {
                 (before + count(&mut self.peer_totals, columns)) / count(&mut self.totals, columns)
             }
             (function, _) => {
-                let result = columns.add(&name, returns.clone(), f64::INFINITY);
+                let result = columns.add_from(&name, returns.clone(), f64::INFINITY, used_by(&params.args));
                 match function {
                     WindowFunctionDefinition::AggregateUDF(function) if is_total || is_running => {
                         let (function, arguments) = (function.clone(), params.args.clone());

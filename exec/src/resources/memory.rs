@@ -18,6 +18,10 @@ impl Pool {
         Self { size, held: AtomicUsize::new(0), withheld: AtomicUsize::new(0), accounts: AtomicUsize::new(0) }
     }
 
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     pub fn withhold(&self, bytes: usize) {
         self.withheld.store(bytes, Relaxed);
     }

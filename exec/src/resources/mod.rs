@@ -107,6 +107,11 @@ impl Resources {
         self.tasks
     }
 
+    /// What the operators of all its jobs may hold together.
+    pub fn pool_bytes(&self) -> usize {
+        self.pool.size()
+    }
+
     /// What each task's writer may hold.
     pub fn writer_bytes(&self) -> usize {
         self.task_bytes / 3 * 2

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array};
+use arrow::array::{ArrayRef, Int64Array, StringViewArray};
 use culvert_exec::{Distribution, Route};
 use itertools::Itertools;
 
@@ -141,6 +141,28 @@ async fn a_cluster_copies_a_join_s_smaller_side_while_that_moves_less_than_a_shu
     assert!(!is_copied(10_000_000, 4, 1 << 20).await);
     assert!(is_copied(1_000_000, 400, 1 << 30).await);
     assert!(!is_copied(1_000_000, 400, 0).await);
+}
+
+#[tokio::test]
+async fn long_texts_count_against_what_a_cluster_copies() {
+    let distribution = Distribution { slots: 4, task_rows: 1000, broadcast_bytes: 1 << 30 };
+    for smaller in [
+        "smaller",
+        "(SELECT id, upper(s) AS s FROM smaller)",
+        "(SELECT id, max(s) AS s FROM smaller GROUP BY id)",
+        "(SELECT id, lag(s) OVER (PARTITION BY id ORDER BY s) AS s FROM smaller)",
+        "(SELECT id, '' AS s FROM smaller UNION ALL SELECT id, s FROM smaller)",
+    ] {
+        for (length, is_copied) in [(10, true), (500, false)] {
+            let texts = StringViewArray::from_iter_values((0..1000).map(|row| format!("{row:length$}")));
+            let mut table = Table::of(vec![("id", numbers(1000, |row| row)), ("s", Arc::new(texts))]);
+            table.claimed_rows = 4_000_000;
+            let mut database = large_and(0);
+            database.tables[1].1 = Arc::new(table);
+            let routes = database.routes(&format!("SELECT * FROM large JOIN {smaller} USING (id)"), distribution).await;
+            assert_eq!(routes.contains(&Route::Broadcast), is_copied, "{smaller} with {length}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -27,7 +27,7 @@ use self::query::Query;
 use self::remote::RemoteExec;
 use self::service::Service;
 use self::source::Listed;
-use super::messages::{Briefing, Facts, SLOTS, VERSION};
+use super::messages::{Briefing, CAPACITY, Capacity, Facts, VERSION};
 use super::network::{SchedulerUrl, Trust};
 use super::rpc::Peer;
 use crate::job::Recipe;
@@ -36,6 +36,8 @@ use crate::run::Cluster;
 
 const TASK_ROWS: (&str, usize) = ("cluster.task_rows", 65_536);
 const BROADCAST_SIZE: (&str, u64) = ("cluster.broadcast_size", 1 << 30);
+/// A broadcast is fetched whole before its table is built, and a task may have several.
+const BROADCASTS_IN_A_SLOT: u64 = 3;
 const STOP_TIME: Duration = Duration::from_secs(3);
 
 /// What all the jobs of a process share.
@@ -69,13 +71,15 @@ impl Cluster for Client {
     async fn driver(&self, script: &Script, recipe: &Recipe, resources: &Arc<Resources>) -> Result<Arc<dyn Driver>> {
         let settings = script.settings();
         let task_rows = settings.parse(TASK_ROWS.0)?.unwrap_or(TASK_ROWS.1).max(1);
-        let broadcast_bytes = settings.parse(BROADCAST_SIZE.0)?.map_or(BROADCAST_SIZE.1, |ByteSize(bytes)| bytes);
+        let broadcast_size = settings.parse(BROADCAST_SIZE.0)?.map(|ByteSize(bytes)| bytes);
         let service = self.service.get_or_try_init(|| self.start_service()).await?;
         let scheduler = Peer::connect(&self.scheduler.text, &self.scheduler, &self.trust).await?;
-        let slots = scheduler.call(SLOTS, &VERSION).await?;
+        let Capacity { slots, slot_bytes } = scheduler.call(CAPACITY, &VERSION).await?;
         if slots == 0 {
             return Err(Error::transient(format!("{} has no worker", self.scheduler)));
         }
+        let broadcast_bytes = broadcast_size.unwrap_or(BROADCAST_SIZE.1.min(slot_bytes / BROADCASTS_IN_A_SLOT));
+        tracing::debug!(slots, broadcast_bytes, "planning for the cluster");
         let of_process = [
             (Settings::FOLDER, std::env::current_dir()?.display().to_string()),
             (Settings::OUTBOX, settings.get(Settings::OUTBOX).unwrap_or_default().to_owned()),

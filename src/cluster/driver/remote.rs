@@ -34,7 +34,7 @@ use tonic::transport::Channel;
 use super::Load;
 use super::query::Query;
 use crate::cluster::ledger::{Origin, Tally};
-use crate::cluster::messages::{SLOTS, TASK_FAILED, VERSION};
+use crate::cluster::messages::{CAPACITY, Capacity, TASK_FAILED, VERSION};
 use crate::cluster::stage::{Codec, MAX_MESSAGE_BYTES, endpoint_hook, from_wire};
 
 const PAUSES: std::ops::RangeInclusive<Duration> = Duration::from_millis(2)..=Duration::from_millis(500);
@@ -115,7 +115,7 @@ async fn wait(
             }
             status => status.is_some(),
         };
-        if is_known && pause == *PAUSES.end() && load.scheduler.call::<usize>(SLOTS, &VERSION).await? > 0 {
+        if is_known && pause == *PAUSES.end() && load.scheduler.call::<Capacity>(CAPACITY, &VERSION).await?.slots > 0 {
             last_hope = Instant::now();
         } else if last_hope.elapsed() > PATIENCE {
             let why =

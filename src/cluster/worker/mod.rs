@@ -31,7 +31,7 @@ use tokio::sync::Notify;
 use tonic::service::Routes;
 
 pub use self::task::Tasks;
-use super::messages::{JOIN, Joining, VERSION};
+use super::messages::{Capacity, JOIN, Joining, VERSION};
 use super::network::{SchedulerUrl, Trust};
 use super::rpc::Peer;
 use super::stage::{Codec, MAX_MESSAGE_BYTES, ballista_config};
@@ -91,9 +91,10 @@ impl Worker {
 
     /// Takes tasks until the scheduler is lost. Each time it joins under a new id, since the old one's rows count as lost.
     async fn join(self: &Arc<Self>, address: SocketAddr, joined: impl Fn()) -> Result<()> {
-        let WorkerOptions { scheduler, trust, slots, .. } = &self.options;
+        let WorkerOptions { scheduler, trust, slots, resources, .. } = &self.options;
         let id = format!("{address}/{:08x}", rand::random::<u32>());
-        let joining = Joining { version: VERSION.to_owned(), worker: id.clone(), slots: *slots };
+        let capacity = Capacity { slots: *slots, slot_bytes: (resources.pool_bytes() / slots) as u64 };
+        let joining = Joining { version: VERSION.to_owned(), worker: id.clone(), capacity };
         let (peer, mut membership) = patiently(|| async {
             let peer = Peer::connect(&scheduler.text, scheduler, trust).await?;
             let mut membership = peer.lines(JOIN, &joining).await?;

@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use culvert_connector::{Attempt, BatchStream, Error, Fence, Result, fail_point};
-use culvert_exec::Fragment;
+use culvert_exec::{Fragment, Route};
 use datafusion::error::{DataFusionError, Result as EngineResult};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
@@ -179,9 +179,13 @@ impl Try {
                 sent.map_err(|_| Error::transient("its rows cannot be stored"))?;
                 fail_point("worker.output");
             }
-            Ok(())
+            Ok::<_, Error>(())
         };
-        resources.watch(send).await?;
+        let holds_copies = fragment.inlets.iter().any(|inlet| fragments[inlet.producer].route == Route::Broadcast);
+        resources.watch(send.map(Ok)).await.map_err(|outgrown| match holds_copies {
+            true => outgrown.with_help("raise the workers' --memory-limit, or lower `cluster.broadcast_size`"),
+            false => outgrown,
+        })??;
         for input in intakes {
             tally.inputs.push(input.drain().await?);
         }

@@ -30,6 +30,21 @@ fn workers_log_with_the_job_s_ids_and_their_counts_reach_the_summary() {
 }
 
 #[test]
+fn broadcasts_fit_the_smallest_worker_unless_their_size_is_set() {
+    let cluster = Cluster::start();
+    let worker = format!("cluster worker --scheduler {} --slots 2 --memory-limit 600MiB", cluster.url);
+    let mut worker = cluster.home.command(&worker).spawn();
+    worker.url();
+    let broadcast_bytes = |flags: &str| -> u64 {
+        let driver = cluster.serving(with_events(COPY)).culvert(&format!("run job.sql --log culvert=debug {flags}"));
+        let log = driver.succeeds().says("slots=4").stderr;
+        log.split_whitespace().find_map(|word| word.strip_prefix("broadcast_bytes=")).unwrap().parse().unwrap()
+    };
+    assert!((16 << 20..100 << 20).contains(&broadcast_bytes("")));
+    assert_eq!(broadcast_bytes("-i cluster.broadcast_size=2GiB"), 2 << 30);
+}
+
+#[test]
 fn a_level_that_changes_on_the_driver_changes_on_the_workers() {
     let mut cluster = Cluster::without_workers();
     cluster.add_worker("worker.scan=sleep(700)");
