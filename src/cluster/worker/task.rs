@@ -7,6 +7,9 @@ use std::sync::atomic::Ordering;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use ballista_core::error::BallistaError;
+use ballista_core::serde::protobuf::FailedTask;
+use ballista_core::serde::protobuf::failed_task::FailedReason;
 use culvert_connector::{Attempt, BatchStream, Error, Fence, Result, fail_point};
 use culvert_exec::{Fragment, Route};
 use datafusion::error::{DataFusionError, Result as EngineResult};
@@ -213,7 +216,10 @@ impl Input {
         let (rows, counts) = &mut *self.rows.lock().await;
         let unfetched = |error: DataFusionError| {
             let told = Error::transient(format!("the rows of an earlier stage are lost: {error}"));
-            self.unfetched.lock().get_or_insert(error);
+            let error = Arc::new(error);
+            if names_its_producer(DataFusionError::Shared(Arc::clone(&error))) {
+                self.unfetched.lock().get_or_insert(DataFusionError::Shared(error));
+            }
             told
         };
         let Some(batch) = rows.try_next().await.map_err(unfetched)? else { return Ok(None) };
@@ -232,6 +238,12 @@ impl Input {
         while self.next().await?.is_some() {}
         Ok(std::mem::take(&mut self.rows.lock().await.1))
     }
+}
+
+/// A fetch that breaks off midway does not, and Ballista would end the query for it. That is left a transient error, so
+/// the task runs again and then finds the producer gone.
+fn names_its_producer(error: DataFusionError) -> bool {
+    matches!(FailedTask::from(BallistaError::from(error)).failed_reason, Some(FailedReason::FetchPartitionError(_)))
 }
 
 #[derive(Debug)]
