@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 /// The exit code of a process that a fail point has killed.
@@ -175,10 +175,11 @@ impl Invocation<'_> {
 
     /// Starts the process and freezes it at a fail point, until it is resumed.
     pub fn freeze_at(self, point: &str) -> Running {
-        let running =
-            self.env("FAILPOINTS", &format!("{point}=1*sleep(700)")).env("CULVERT_LOG", "fail_point=trace").spawn();
-        running.wait_for(&format!("passing {point}"));
-        running.signal(Signal::STOP);
+        let mut running = self.env("FAILPOINTS", &format!("{point}=1*return(stop)")).spawn();
+        wait_until(point, || {
+            assert!(!running.has_ended(), "it ended before {point}: {}", running.logged());
+            running.is_frozen()
+        });
         running
     }
 
@@ -238,6 +239,11 @@ impl Running {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
         peak.map_or(0, |kib| kib.parse().unwrap())
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        matches!(waitid(WaitId::Pid(Pid::from_child(&self.child)), stopped), Ok(Some(_)))
     }
 
     pub fn has_ended(&mut self) -> bool {

@@ -3,6 +3,7 @@
 use std::fmt::{self, Debug};
 
 use async_trait::async_trait;
+use nix::sys::signal::{Signal, raise};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -97,9 +98,9 @@ pub trait Committer: Debug + Send + Sync {
 
 /// Marks one side of a durable step, so that tests can stop the process there.
 ///
-/// In `FAILPOINTS`, `name=return` kills the process with SIGKILL, and `name=sleep(500)` holds
-/// it for that many milliseconds. At the trace level each point is logged as it is passed.
+/// In `FAILPOINTS`, `name=return` kills the process with SIGKILL, `name=return(stop)` stops it until it gets SIGCONT,
+/// and `name=sleep(500)` holds it for that many milliseconds. At the trace level each point is logged as it is passed.
 pub fn fail_point(name: &str) {
     tracing::trace!(target: "fail_point", "passing {name}");
-    fail::eval(name, |_| rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL));
+    fail::eval(name, |how| raise(if how.as_deref() == Some("stop") { Signal::SIGSTOP } else { Signal::SIGKILL }));
 }
