@@ -17,6 +17,8 @@ use crate::Location;
 
 /// How many folders are listed, or small objects read or written, at once.
 pub const CONCURRENT_REQUESTS: usize = 16;
+/// One removal of a folder can spoil two tries at a write in it: once by its files, and once by the folder itself.
+const WRITE_RETRIES: usize = 6;
 
 /// A file in a listing.
 #[derive(Debug, Clone)]
@@ -148,18 +150,13 @@ impl Location {
 
     async fn put(&self, bytes: Bytes, mode: PutMode) -> Result<bool> {
         if let Some(path) = self.local_path().map(LocalPath::to_owned) {
-            let written = tasks::spawn_blocking(move || put_local(&path, &bytes, &mode)).await?;
+            let written = tasks::spawn_blocking(move || despite_removals(|| put_local(&path, &bytes, &mode))).await?;
             return written.map_err(|error| self.failed(error));
         }
-        let send = || async {
-            match self.store().put_opts(self.path(), bytes.clone().into(), mode.clone().into()).await {
-                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-                other => other.map(|_| true).map_err(|error| self.failed(error)),
-            }
-        };
-        // A store may close its connection after a refusal, and `object_store` never sends a conditional write again.
-        let retries = usize::from(mode == PutMode::Create);
-        RetryPolicy { retries, ..RetryPolicy::default() }.run("a write", send).await
+        match self.store().put_opts(self.path(), bytes.into(), mode.into()).await {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            other => other.map(|_| true).map_err(|error| self.failed(error)),
+        }
     }
 
     /// Moves a file within its store, over any that is there. Answers false if it is gone. In a bucket this is a copy,
@@ -207,6 +204,13 @@ impl Location {
             _ => {}
         }
     }
+}
+
+/// A bucket has no folders for another process to remove under a write, and callers expect the same of a disk.
+fn despite_removals<T>(write: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    // `create_dir_all` gives the second where a folder goes just after it was found.
+    let is_removal = |error: &io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::AlreadyExists);
+    (0..WRITE_RETRIES).map(|_| write()).find(|result| !result.as_ref().is_err_and(is_removal)).unwrap_or_else(write)
 }
 
 /// `object_store` never syncs a local file. This one gets its name only once its content is on the disk.

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use culvert_connector::Settings;
+use culvert_storage::Location;
 use culvert_test_support::proxy::{Fault, Proxy};
 use culvert_test_support::s3::{self, Bucket};
 
@@ -34,7 +36,7 @@ fn copied(bucket: &Bucket) -> Vec<u8> {
 
 #[test]
 fn a_job_succeeds_though_every_request_fails_at_first() {
-    let faults = [Fault::Refuse(503, "SlowDown"), Fault::CutRequest, Fault::DropReply, Fault::CutReply];
+    let faults = [Fault::Refuse(503, "SlowDown"), Fault::CutRequest, Fault::DropReply, Fault::Reset, Fault::CutReply];
     std::thread::scope(|scope| {
         for (number, fault) in faults.into_iter().enumerate() {
             let Some(bucket) = Bucket::create() else { return };
@@ -85,6 +87,21 @@ fn a_file_that_changes_after_it_was_listed_fails_the_job() {
         replacement.map_or_else(|| bucket.delete("in/1"), |text| bucket.put("in/1", text));
         running.resume().exits(75).says(message).says("/in/1");
         assert_eq!(rows_in(&bucket, "out"), [""; 0]);
+    }
+}
+
+/// As when a stream's old copy writes to a checkpoint that the new copy is forgetting.
+#[tokio::test]
+async fn a_local_file_is_written_though_its_folder_is_being_removed() {
+    let sandbox = Sandbox::new();
+    let folder = Location::parse(sandbox.path("folder").to_str().unwrap(), &Settings::new("UTC")).unwrap();
+    for round in 0..200 {
+        let file = folder.join(&round.to_string()).unwrap();
+        let remove = async {
+            folder.remove_files(&folder.names().await.unwrap()).await.unwrap();
+            folder.remove_if_empty().await;
+        };
+        assert!(tokio::join!(file.create("text"), remove).0.unwrap());
     }
 }
 

@@ -3,6 +3,9 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use socket2::SockRef;
 
 #[derive(Clone, Copy)]
 pub enum Fault {
@@ -13,6 +16,8 @@ pub enum Fault {
     CutRequest,
     /// The server gets the request, and the client no reply.
     DropReply,
+    /// The same, but the connection is reset instead of closed.
+    Reset,
     /// Hangs up in the middle of the reply's body.
     CutReply,
     /// Answers that a write has succeeded, and passes nothing on.
@@ -95,6 +100,7 @@ impl Shared {
         let body_start = reply.windows(4).position(|four| four == b"\r\n\r\n").map_or(0, |at| at + 4);
         match fault {
             Fault::DropReply => Ok(()),
+            Fault::Reset => SockRef::from(&client).set_linger(Some(Duration::ZERO)),
             Fault::CutReply => client.write_all(&reply[..body_start.midpoint(reply.len())]),
             _ => client.write_all(&reply),
         }

@@ -8,11 +8,14 @@ use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 
 use super::errors::convert;
-use super::{DEFAULT_RETRIES, retry_config};
+use super::transport::{DEFAULT_RETRIES, Repeating, retry_config};
 use crate::hadoop::Configuration;
 
 pub fn google(root: &str, configuration: &Configuration) -> Result<Arc<dyn ObjectStore>> {
-    let mut builder = GoogleCloudStorageBuilder::from_env().with_url(root).with_retry(retry_config(DEFAULT_RETRIES));
+    let mut builder = GoogleCloudStorageBuilder::from_env()
+        .with_url(root)
+        .with_http_connector(Repeating)
+        .with_retry(retry_config(DEFAULT_RETRIES));
     let keys = ["fs.gs.auth.service.account.json.keyfile", "google.cloud.auth.service.account.json.keyfile"];
     if let Some(file) = configuration.get(&keys)? {
         builder = builder.with_service_account_path(file);
@@ -21,7 +24,10 @@ pub fn google(root: &str, configuration: &Configuration) -> Result<Arc<dyn Objec
 }
 
 pub fn azure(root: &str, configuration: &Configuration) -> Result<Arc<dyn ObjectStore>> {
-    let mut builder = MicrosoftAzureBuilder::from_env().with_url(root).with_retry(retry_config(DEFAULT_RETRIES));
+    let mut builder = MicrosoftAzureBuilder::from_env()
+        .with_url(root)
+        .with_http_connector(Repeating)
+        .with_retry(retry_config(DEFAULT_RETRIES));
     let host = root.rsplit('@').next().unwrap_or_default();
     if let Some(key) =
         configuration.get(&[format!("fs.azure.account.key.{host}"), "fs.azure.account.key".to_owned()])?

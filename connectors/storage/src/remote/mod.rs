@@ -5,14 +5,14 @@ pub mod errors;
 mod hdfs;
 pub mod s3;
 pub mod store;
+mod transport;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use culvert_connector::{Error, Result, Settings};
+use object_store::ObjectStore;
 use object_store::path::Path;
-use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -143,12 +143,3 @@ impl Remote {
         }
     }
 }
-
-/// For throttling, server errors and connections that fail.
-fn retry_config(max_retries: usize) -> RetryConfig {
-    let backoff =
-        BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(10), base: 2. };
-    RetryConfig { backoff, max_retries, retry_timeout: Duration::from_secs(300) }
-}
-
-const DEFAULT_RETRIES: usize = 10;

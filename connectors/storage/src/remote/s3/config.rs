@@ -13,7 +13,7 @@ use super::Bucket;
 use super::credentials::Credentials;
 use crate::hadoop::Configuration;
 use crate::remote::errors::convert;
-use crate::remote::{DEFAULT_RETRIES, retry_config};
+use crate::remote::transport::{DEFAULT_RETRIES, Repeating, retry_config};
 
 /// Hadoop's default. It covers a whole request, with its body.
 const TIMEOUT: Duration = Duration::from_secs(200);
@@ -143,6 +143,7 @@ impl Config {
             // TLS guards the bytes already.
             .with_unsigned_payload(!is_plain)
             .with_request_payer(self.requester_pays)
+            .with_http_connector(Repeating)
             .with_retry(retry_config(self.retries));
         let builder = self.encrypting(builder)?;
         let build = |options| builder.clone().with_client_options(options).build().map_err(|error| convert(&error));
