@@ -9,9 +9,10 @@ use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 use object_store::multipart::{MultipartStore, PartId};
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use crate::Location;
-use crate::remote::errors::explained;
+use crate::remote::errors::{explained, wrapped};
 use crate::remote::s3::Bucket;
 use crate::remote::store::whole;
 
@@ -45,10 +46,16 @@ impl Location {
     }
 
     /// Writes the file. Each part comes with something that is dropped once it has been sent.
-    pub async fn upload<T: Send>(&self, parts: impl Stream<Item = (Bytes, T)> + Send) -> Result<()> {
+    ///
+    /// `stop` cuts the parts short, but no request that makes something: the store would finish that unseen.
+    pub async fn upload<T: Send>(
+        &self,
+        parts: impl Stream<Item = (Bytes, T)> + Send,
+        stop: &CancellationToken,
+    ) -> Result<()> {
         let mut upload = self.store().put_multipart(self.path()).await.map_err(|error| self.failed_upload(error))?;
         let send = |(part, held): (Bytes, T)| upload.put_part(part.into()).map_ok(|()| drop(held));
-        if let Err(error) = parts.map(send).buffered(CONCURRENT_PARTS).try_collect::<()>().await {
+        if let Err(error) = until(stop, parts.map(send).buffered(CONCURRENT_PARTS).try_collect::<()>()).await {
             upload.abort().await.ok();
             return Err(self.failed_upload(error));
         }
@@ -56,14 +63,18 @@ impl Location {
     }
 
     /// Like [`upload`](Self::upload), but leaves it open.
-    pub async fn open_upload<T: Send>(&self, parts: impl Stream<Item = (Bytes, T)> + Send) -> Result<OpenUpload> {
+    pub async fn open_upload<T: Send>(
+        &self,
+        parts: impl Stream<Item = (Bytes, T)> + Send,
+        stop: &CancellationToken,
+    ) -> Result<OpenUpload> {
         let (store, path) = (&self.bucket().await?.store, self.path());
         let upload = async {
             let id = whole(|| store.create_multipart(path)).await?;
             let send = |(number, (part, held)): (usize, (Bytes, T))| {
                 store.put_part(path, &id, number, part.into()).inspect_ok(|_| drop(held)).map_ok(|part| part.content_id)
             };
-            let parts = parts.enumerate().map(send).buffered(CONCURRENT_PARTS).try_collect().await?;
+            let parts = until(stop, parts.enumerate().map(send).buffered(CONCURRENT_PARTS).try_collect()).await?;
             Ok(OpenUpload { id, parts })
         };
         let upload = upload.await.map_err(|error| self.failed_upload(error))?;
@@ -102,4 +113,11 @@ impl Location {
         }
         Ok(())
     }
+}
+
+async fn until<T>(
+    stop: &CancellationToken,
+    sending: impl Future<Output = object_store::Result<T>>,
+) -> object_store::Result<T> {
+    stop.run_until_cancelled(sending).await.unwrap_or_else(|| Err(wrapped(Error::transient("the upload was stopped"))))
 }

@@ -6,9 +6,10 @@ use culvert_connector::Settings;
 use culvert_storage::Location;
 use culvert_test_support::proxy::{Fault, Proxy};
 use culvert_test_support::s3::{self, Bucket};
+use rustix::process::Signal;
 
 use super::{data_keys, litter_in, rows_in};
-use crate::harness::Sandbox;
+use crate::harness::{Sandbox, wait_until};
 
 /// Copies `in`, whose lines of 1 KB make an upload of two parts, to `out`. The journal is in the bucket too.
 fn copying(bucket: &Bucket) -> (Sandbox, Proxy, String) {
@@ -69,6 +70,27 @@ fn a_fault_that_lasts_asks_for_a_retry_and_changes_nothing() {
     proxy.set_rule(|_| Fault::None);
     sandbox.culvert(&run).succeeds();
     assert!(copied(&bucket) == lines().as_bytes());
+}
+
+#[test]
+fn a_request_that_is_under_way_at_a_signal_leaves_nothing() {
+    let Some(bucket) = Bucket::create() else { return };
+    let proxy = Proxy::to(&bucket.endpoint);
+    let sandbox = Sandbox::with_job(&format!(
+        "{}INSERT OVERWRITE DIRECTORY '{}' USING csv SELECT repeat('x', 500) FROM range(100000000000);",
+        s3::set(&proxy.url),
+        bucket.url("t")
+    ));
+    for (method, sign) in [("PUT", ".upload"), ("POST", "?uploads")] {
+        let is_late = move |request: &str| request.starts_with(method) && request.contains(sign);
+        proxy.set_rule(move |request| if is_late(request) { Fault::Delay } else { Fault::None });
+        let running = sandbox.command("run job.sql").spawn();
+        wait_until(sign, || proxy.take_requests().iter().any(|request| is_late(request)));
+        running.signal(Signal::TERM);
+        running.wait().exits(143);
+        wait_until("the requests to land", || proxy.is_idle());
+        assert_eq!((bucket.keys(""), bucket.open_uploads()), (vec![], vec![]), "{sign}");
+    }
 }
 
 #[test]

@@ -10,6 +10,8 @@ use socket2::SockRef;
 #[derive(Clone, Copy)]
 pub enum Fault {
     None,
+    /// Passes the request on late, even if the client has left by then.
+    Delay,
     /// Answers with this status and error code, and passes nothing on.
     Refuse(u16, &'static str),
     /// Hangs up in the middle of the request.
@@ -58,6 +60,11 @@ impl Proxy {
         *self.shared.rule.lock().unwrap() = Box::new(rule);
     }
 
+    pub fn is_idle(&self) -> bool {
+        // This and the listener have one each, and so has each connection.
+        Arc::strong_count(&self.shared) == 2
+    }
+
     /// Those since the last call.
     pub fn take_requests(&self) -> Vec<String> {
         std::mem::take(&mut self.shared.requests.lock().unwrap())
@@ -76,6 +83,7 @@ impl Shared {
         let mut body = vec![0; length.unwrap_or(0) / if matches!(fault, Fault::CutRequest) { 2 } else { 1 }];
         reader.read_exact(&mut body)?;
         match fault {
+            Fault::Delay => std::thread::sleep(Duration::from_millis(500)),
             Fault::CutRequest => return Ok(()),
             Fault::Refuse(status, code) => {
                 let xml = format!("<Error><Code>{code}</Code><Message>Refused</Message></Error>");

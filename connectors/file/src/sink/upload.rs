@@ -1,15 +1,18 @@
 //! The bytes of a file that is staged in a store. They are sent in parts, while the next rows are encoded.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use bytes::Bytes;
-use culvert_connector::tasks::JoinSet;
+use culvert_connector::tasks::{self, JoinSet};
 use culvert_connector::{Error, Result, fail_point};
 use culvert_storage::{OpenUpload, PART_BYTES};
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::manifest::NewFile;
 use super::staging::Staging;
@@ -18,6 +21,17 @@ use super::staging::Staging;
 const LEAST_CHARGE: usize = 1 << 20;
 /// S3 copies no larger object in one request.
 const MAX_COPIED_BYTES: u64 = 5 << 30;
+/// For the requests under way when uploads are dropped. It is a part of the time that an abort has.
+const ENDING_TIME: Duration = Duration::from_secs(3);
+
+static ENDING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
+
+/// Waits for the uploads that were dropped. A store finishes a request whose sender has left, so a removal that did not
+/// wait would miss what they make.
+pub async fn dropped_ones_ended() {
+    ENDING.close();
+    tokio::time::timeout(ENDING_TIME, ENDING.wait()).await.ok();
+}
 
 /// `None` ends the file. Without it, the upload is never completed.
 type Message = Option<(Bytes, OwnedSemaphorePermit)>;
@@ -28,6 +42,18 @@ pub struct Uploads {
     /// By the names of the staged files.
     open: HashMap<String, OpenUpload>,
     room: Arc<Semaphore>,
+    stop: CancellationToken,
+}
+
+impl Drop for Uploads {
+    fn drop(&mut self) {
+        self.stop.cancel();
+        if !self.running.is_empty() && tokio::runtime::Handle::try_current().is_ok() {
+            let mut running = std::mem::take(&mut self.running);
+            let ending = async move { while running.join_next().await.is_some() {} };
+            tasks::spawn(ENDING.track_future(tokio::time::timeout(ENDING_TIME, ending)));
+        }
+    }
 }
 
 impl Uploads {
@@ -37,6 +63,7 @@ impl Uploads {
             running: JoinSet::default(),
             open: HashMap::new(),
             room: Arc::new(Semaphore::new(bytes.max(PART_BYTES))),
+            stop: CancellationToken::new(),
         }
     }
 
@@ -114,8 +141,8 @@ impl Upload {
             let permit = uploads.room_for(part.len()).await?;
             let sender = self.sender.get_or_insert_with(|| {
                 let (sender, receiver) = unbounded_channel();
-                let upload = in_parts(self.staging.clone(), self.file.clone(), self.has_own_name, receiver);
-                uploads.running.spawn(upload);
+                let (staging, file, stop) = (self.staging.clone(), self.file.clone(), uploads.stop.clone());
+                uploads.running.spawn(in_parts(staging, file, self.has_own_name, receiver, stop));
                 sender
             });
             // An upload that has failed tells why when it is joined.
@@ -131,6 +158,7 @@ async fn in_parts(
     file: NewFile,
     has_own_name: bool,
     receiver: UnboundedReceiver<Message>,
+    stop: CancellationToken,
 ) -> Result<(String, Option<OpenUpload>)> {
     let next = async |mut receiver: UnboundedReceiver<Message>| match receiver.recv().await {
         Some(part) => Some((part?, receiver)),
@@ -143,8 +171,15 @@ async fn in_parts(
     if can_stay_open {
         staging.note_upload(&file, &to).await?;
     }
+    if stop.is_cancelled() {
+        return Ok((file.staged, None));
+    }
     fail_point("staging.before_upload");
-    let upload = if stays_open { Some(to.open_upload(parts).await?) } else { to.upload(parts).await.map(|()| None)? };
+    let upload = if stays_open {
+        Some(to.open_upload(parts, &stop).await?)
+    } else {
+        to.upload(parts, &stop).await.map(|()| None)?
+    };
     fail_point("staging.after_upload");
     if stays_open {
         // Another attempt may have cleared the first note away before the upload was open.
