@@ -12,7 +12,7 @@ use crate::record::{Format, Ids, Record};
 
 /// A reader that takes no line for so long is not waited for.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// Enough for a text to come before what is next written to the terminal in another way, such as a prompt.
+/// Enough for a text to come before what is next written to the terminal in another way.
 const TELLING_TIME: Duration = Duration::from_millis(250);
 const BETWEEN_NOTICES: Duration = Duration::from_secs(1);
 

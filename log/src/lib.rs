@@ -182,6 +182,10 @@ impl Log {
         self.flush_until(None);
     }
 
+    pub fn flush_stderr(&self) {
+        self.0.console.flush(None);
+    }
+
     pub fn flush_within(&self, time: Duration) {
         self.flush_until(Some(Instant::now() + time));
     }

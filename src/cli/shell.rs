@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use culvert_connector::{Error, Result};
 use tokio::runtime::Handle;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::job_file::{VariableArgs, load};
 use super::limits::LimitArgs;
@@ -62,7 +63,8 @@ struct Shell<'a> {
     /// The editor looks names up in it.
     session: Rc<RefCell<Session>>,
     printer: Printer,
-    is_interactive: bool,
+    /// At a terminal, each Ctrl-C since the text was entered, so that none is lost between two of its statements.
+    interrupts: Option<Signal>,
     has_quit: bool,
 }
 
@@ -77,7 +79,7 @@ pub(super) async fn run(args: Args, registry: &Registry) -> Result<(), Failure> 
             parser,
             session: Rc::new(RefCell::new(session)),
             printer: Printer::new(args.format, args.limit),
-            is_interactive: false,
+            interrupts: None,
             has_quit: false,
         };
         let stdin = Path::new("<stdin>");
@@ -104,17 +106,20 @@ fn open(args: &Args, registry: &Registry) -> Result<(Parser, Session), Failure> 
 
 impl Shell<'_> {
     fn converse(&mut self) -> Result<(), Failure> {
-        (self.is_interactive, self.printer.shows_time) = (true, true);
+        self.printer.shows_time = true;
         let folder = default_folder().filter(|folder| std::fs::create_dir_all(folder).is_ok());
         let history = folder.map(|folder| folder.join("shell-history"));
         let mut editor = Editor::try_new(Rc::clone(&self.session), self.runtime.clone(), history)?;
         tell(&format!("Culvert {}. End a statement with `;`, or type .help\n", env!("CARGO_PKG_VERSION")));
         while !self.has_quit && !self.printer.is_closed() {
+            // An error that is still on its way would be drawn over the prompt.
+            super::log::started().inspect(|log| log.flush_stderr());
             match editor.read()? {
                 Input::End => break,
                 Input::Dropped => {}
                 Input::Text(text) => {
-                    _ = self.run_script(Path::new("<shell>"), &text).map_err(|failure| failure.print())
+                    self.interrupts = Some(signal(SignalKind::interrupt()).map_err(Error::from)?);
+                    _ = self.run_script(Path::new("<shell>"), &text).map_err(|failure| failure.print());
                 }
             }
         }
@@ -174,7 +179,7 @@ impl Shell<'_> {
         self.runtime.block_on(async {
             tokio::select! {
                 biased;
-                _ = tokio::signal::ctrl_c(), if self.is_interactive => Err(Error::job("cancelled")),
+                Some(()) = async { self.interrupts.as_mut()?.recv().await } => Err(Error::job("cancelled")),
                 result = work(session, &mut self.printer) => result,
             }
         })
