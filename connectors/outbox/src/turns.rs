@@ -65,14 +65,15 @@ pub struct Turn<'a> {
 impl<'a> Turn<'a> {
     /// Waits while another attempt is sending. `None` once all is sent, or if the record is gone.
     pub async fn take(folder: &'a Folder) -> Result<Option<Self>> {
-        let (mut seen, mut since) = (None, Instant::now());
+        let (mut seen, mut polled, mut silence) = (None, Instant::now(), Duration::ZERO);
         while let Some((number, progress)) = last(folder).await?
             && !folder.is_sent().await?
         {
-            if seen.replace(progress.beat) != Some(progress.beat) {
-                since = Instant::now();
-            }
-            if !progress.is_owned || since.elapsed() > SILENCE {
+            // A stall of the machine or the store has held the owner up too, so it counts for little.
+            let waited = std::mem::replace(&mut polled, Instant::now()).elapsed().min(HEARTBEAT);
+            silence =
+                if seen.replace(progress.beat) == Some(progress.beat) { silence + waited } else { Duration::ZERO };
+            if !progress.is_owned || silence > SILENCE {
                 let turn = Self { folder, number: number + 1, progress };
                 if file(folder, turn.number)?.create(turn.record(true, true)?).await? {
                     return Ok(Some(turn));
