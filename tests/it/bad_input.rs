@@ -1,8 +1,8 @@
 //! Each fault gives one clear error, the right exit code, and an unchanged target.
 
 use std::fs;
-use std::net::TcpListener;
 
+use culvert_test_support::ports::DeadPort;
 use culvert_test_support::starrocks::{PASSWORD, StarRocks};
 
 use crate::harness::{Ended, Sandbox};
@@ -23,11 +23,6 @@ fn fails(sandbox: &Sandbox, code: i32, second_line: &str) -> Ended {
     assert_eq!(ended.stderr.lines().filter(|line| line.starts_with("error")).count(), 1, "{}", ended.stderr);
     assert_eq!(sandbox.rows("out"), ["old"]);
     ended
-}
-
-/// An address on which nothing listens.
-fn closed_port() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
 
 #[test]
@@ -139,7 +134,8 @@ fn a_full_disk_exits_75() {
 #[test]
 fn an_unreachable_server_exits_75() {
     let sandbox = with_old_rows();
-    let address = closed_port();
+    let dead = DeadPort::take();
+    let address = dead.address.to_string();
     fails(&sandbox, 75, &format!("SET hive.metastore.uris=thrift://{address}; {OUT} SELECT * FROM dw.t;"))
         .says(&address);
     let options = format!("nodeUrls '{address}', `base-url` 'jdbc:mysql://{address}/', username 'u', password ''");

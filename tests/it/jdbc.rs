@@ -1,6 +1,7 @@
 //! Whole jobs on MySQL, PostgreSQL and SQLite.
 
 use culvert_test_support::databases::{Database, Kind};
+use culvert_test_support::ports::DeadPort;
 
 use crate::cluster::both_ways;
 use crate::harness::{Ended, Sandbox};
@@ -186,7 +187,8 @@ fn a_database_is_a_catalog() {
 
 #[test]
 fn a_server_that_is_away_asks_for_a_retry_and_no_password_shows() {
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let dead = DeadPort::take();
+    let address = dead.address;
     for scheme in ["mysql", "postgresql"] {
         let table = format!(
             "CREATE TABLE t USING jdbc OPTIONS (url 'jdbc:{scheme}://{address}/d?password=hunter2', dbtable 't');"

@@ -229,7 +229,7 @@ def test_http_fault(sr, op, kind):
 def test_sql_fault(sr, kind):
     sr.sql("CREATE TABLE s LIKE t", "INSERT INTO s VALUES (1, 'a')")
     sr.control("fault", op="sql", regex="swap with", kind=kind)
-    connection = sr.connect(read_timeout=1)
+    connection = sr.connect(read_timeout=3 if kind.startswith("hang") else 30)
     with pytest.raises(pymysql.MySQLError):
         connection.cursor().execute("ALTER TABLE t SWAP WITH s")
     assert len(sr.rows()) == TAKES_EFFECT[kind]
@@ -278,9 +278,10 @@ def test_publish_timeout_is_committed(sr, state, status):
 def test_publish_timeout_of_plain_load_and_insert_ends_by_itself(sr):
     sr.control("fault", op="load", kind="publish_timeout")
     assert sr.plain(ROW)["Status"] == "Publish Timeout"
-    sr.control("fault", op="sql", kind="publish_timeout", seconds=2)
+    sr.control("fault", op="sql", kind="publish_timeout", seconds=600)
     sr.sql("INSERT INTO t WITH LABEL L VALUES (2, 'b')")
     assert sr.state() == "COMMITTED"
+    sr.control("clock", seconds=601)
     sr.until(lambda: len(sr.rows()) == 2)
 
 

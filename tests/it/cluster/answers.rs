@@ -48,7 +48,7 @@ fn the_tpch_queries() {
     let cluster = Cluster::start();
     let rows = |query| agree(&cluster, &sandbox, &benchmark(&format!("tpch/q{query:02}")), &[String::new()]).concat();
     assert!((1..=22).map(rows).all(|rows| !rows.is_empty()));
-    assert!(cluster.workers.iter().all(|worker| worker.has_logged("task=1")));
+    cluster.workers.iter().for_each(|worker| worker.wait_for("task=1"));
 }
 
 #[test]

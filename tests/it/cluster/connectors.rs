@@ -193,5 +193,5 @@ fn every_transform_runs() {
     let printed = sandbox.culvert("run job.conf -i cluster.task_rows=1").succeeds().stdout;
     let rows = printed.lines().filter_map(|line| Some(line.split_once("kind=INSERT : ")?.1)).collect_vec();
     assert_eq!(rows, ["+I, EVERYONE, 1, LEE, mm, 7", "+U, EVERYONE, 1, ORR, mm, 8", "-D, EVERYONE, 1, ORR, mm, 8"]);
-    assert!(cluster.log().contains(TASK_ENDED));
+    cluster.wait_for(TASK_ENDED);
 }

@@ -84,16 +84,13 @@ fn with_held_workers() -> (Cluster, Sandbox) {
 }
 
 const RUN: &str = "run job.sql --run-id night -i cluster.task_rows=10 --log fail_point=trace";
-
-fn wait_for_a_shuffle(cluster: &Cluster) {
-    wait_until("a shuffle", || cluster.log().contains("passing worker.shuffle"));
-}
+const SHUFFLING: &str = "passing worker.shuffle";
 
 #[test]
 fn a_driver_that_is_killed_and_retried_publishes_once() {
     let (cluster, sandbox) = with_held_workers();
     let driver = sandbox.command(RUN).spawn();
-    wait_for_a_shuffle(&cluster);
+    cluster.wait_for(SHUFFLING);
     driver.signal(Signal::KILL);
     driver.wait().exits(KILLED);
     for point in ["journal.before_decided", "journal.after_decided"] {
@@ -111,7 +108,7 @@ fn a_driver_that_is_killed_and_retried_publishes_once() {
 fn a_signal_to_the_driver_ends_the_workers_tasks() {
     let (cluster, sandbox) = with_held_workers();
     let driver = sandbox.command(RUN).spawn();
-    wait_for_a_shuffle(&cluster);
+    cluster.wait_for(SHUFFLING);
     driver.signal(Signal::TERM);
     driver.wait().exits(128 + Signal::TERM.as_raw());
     wait_until("the shuffles to be removed", || cluster.home.files("spill").is_empty());
@@ -122,7 +119,7 @@ fn a_signal_to_the_driver_ends_the_workers_tasks() {
 fn without_its_scheduler_a_job_exits_75_and_the_workers_join_the_next() {
     let (mut cluster, sandbox) = with_held_workers();
     let driver = sandbox.command(RUN).spawn();
-    wait_for_a_shuffle(&cluster);
+    cluster.wait_for(SHUFFLING);
     cluster.scheduler.signal(Signal::KILL);
     driver.wait().exits(75).says("scheduler");
     sandbox.culvert(RUN).exits(75).says("cannot reach the scheduler");

@@ -73,6 +73,11 @@ impl Cluster {
     fn log(&self) -> String {
         self.workers.iter().chain([&self.scheduler]).map(Running::logged).join("")
     }
+
+    /// A line may come after the driver has exited.
+    fn wait_for(&self, logged: &str) {
+        wait_until(logged, || self.log().contains(logged));
+    }
 }
 
 impl Drop for Cluster {
@@ -90,7 +95,9 @@ pub fn both_ways(test: impl Fn(&Sandbox)) {
     let sandbox = cluster.serving(Sandbox::with_examples());
     test(&sandbox);
     let is_skipped = !sandbox.path("state").exists();
-    assert!(is_skipped || cluster.log().contains(TASK_ENDED));
+    if !is_skipped {
+        cluster.wait_for(TASK_ENDED);
+    }
 }
 
 /// With the table of [`EVENTS`] in eight files. Its `k` is the id's last three digits.

@@ -1,7 +1,6 @@
 //! A cluster's log, its security, and the other ways to use it.
 
-use std::net::{Ipv4Addr, TcpListener};
-
+use culvert_test_support::ports::DeadPort;
 use itertools::Itertools;
 use rustix::process::Signal;
 
@@ -18,6 +17,7 @@ fn workers_log_with_the_job_s_ids_and_their_counts_reach_the_summary() {
     let run = format!("run job.sql {DIVIDED} --log culvert=debug");
     let driver = sandbox.culvert(&run).succeeds().says("8,001 rows").says("1 unreadable value");
     let job = driver.stderr.split_whitespace().find(|word| word.starts_with("job{job=")).unwrap();
+    wait_until("both tasks' lines", || cluster.log().matches(TASK_ENDED).count() >= 2);
     let log = cluster.log();
     let lines = |text| log.lines().filter(move |line| line.contains(text)).collect_vec();
     assert_eq!(lines(TASK_ENDED).len(), 2);
@@ -56,7 +56,7 @@ fn a_level_that_changes_on_the_driver_changes_on_the_workers() {
     sandbox.write("levels", "debug");
     driver.signal(Signal::HUP);
     driver.wait().succeeds();
-    assert!(cluster.log().contains("DEBUG"));
+    cluster.wait_for("DEBUG");
 }
 
 #[test]
@@ -74,7 +74,8 @@ fn the_scheduler_sees_nothing_of_a_job_and_no_log_has_its_secrets() {
     let run = sandbox.command(&format!("run job.sql {DIVIDED} --cluster {url} --log trace"));
     run.env("SR_PASSWORD", &server.password).run().succeeds().never_says(&server.password);
     assert_eq!(server.query("SELECT count(*) FROM t"), ["8000"]);
-    assert!(worker.has_logged(TASK_ENDED) && !worker.has_logged(&server.password));
+    worker.wait_for(TASK_ENDED);
+    assert!(!worker.has_logged(&server.password));
     for word in [&server.password, "a literal", "remark"] {
         assert!(!scheduler.has_logged(word), "{word}");
     }
@@ -146,14 +147,15 @@ fn a_server_runs_several_jobs_on_the_workers_at_once() {
     for (n, client) in clients.into_iter().enumerate() {
         client.wait().succeeds();
         assert!(sandbox.rows(&format!("out{n}")) == event_rows());
-        assert!(cluster.log().lines().any(|line| line.contains(TASK_ENDED) && line.contains(&format!("job-{n}"))));
+        let id = format!("job-{n}");
+        wait_until(&id, || cluster.log().lines().any(|line| line.contains(TASK_ENDED) && line.contains(&id)));
     }
 }
 
 #[test]
 fn a_worker_waits_for_its_scheduler_and_both_end_on_a_signal() {
-    let (sandbox, address) =
-        (Sandbox::new(), TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap());
+    let (sandbox, dead) = (Sandbox::new(), DeadPort::take());
+    let address = dead.address;
     let mut worker = sandbox.command(&format!("cluster worker --scheduler {address}")).spawn();
     worker.wait_for("waiting for the scheduler");
     let scheduler = sandbox.command(&format!("cluster scheduler --listen {address}")).spawn();
@@ -170,5 +172,5 @@ fn seatunnel_s_flags_take_a_scheduler_but_no_cluster_s_name() {
     let (cluster, sandbox) = (Cluster::start(), Sandbox::with_examples());
     sandbox.culvert("--config examples/customers.conf --cluster nightly").exits(2).says("not a cluster's name");
     sandbox.culvert(&format!("--config examples/customers.conf --cluster {}", cluster.url)).succeeds();
-    assert!(cluster.log().contains(TASK_ENDED));
+    cluster.wait_for(TASK_ENDED);
 }

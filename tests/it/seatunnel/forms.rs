@@ -1,5 +1,6 @@
 //! The three forms, variables, `env`, and `seatunnel.sh`'s flags.
 
+use culvert_test_support::ports::DeadPort;
 use culvert_test_support::starrocks::StarRocks;
 
 use super::{PEOPLE, parquet};
@@ -176,7 +177,8 @@ fn decodes_secrets_and_never_shows_them() {
 
 #[test]
 fn retries_an_error_that_may_pass_as_often_as_env_says() {
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let dead = DeadPort::take();
+    let closed = dead.address;
     let job = format!(
         "env {{ job.retry.times = 2, job.retry.interval.seconds = 0 }}
          source {{ Hive {{ table_name = \"dw.t\", metastore_uri = \"thrift://{closed}\" }} }}\nsink {{ Console {{}} }}"

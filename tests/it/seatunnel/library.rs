@@ -27,5 +27,5 @@ fn a_program_registers_a_function_a_transform_and_a_connector() {
     worker.url();
     let distributed = custom().args(["run", "examples/custom/job.conf", "--cluster", &url]).run().succeeds().printed();
     assert_eq!(distributed.iter().sorted().collect_vec(), printed.iter().sorted().collect_vec());
-    assert!(worker.has_logged("a task has ended"));
+    worker.wait_for("a task has ended");
 }

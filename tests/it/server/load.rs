@@ -148,6 +148,8 @@ fn two_thousand_jobs_leave_memory_files_and_scratch_space_as_they_were() {
             assert_eq!(ended("FAILED"), 0);
         }
     };
+    // It opens some more after it has told its address.
+    assert_eq!(figure("culvert_spill_bytes"), 0);
     let files_at_start = open_files();
     run(0..400);
     let resident_when_warm = figure("culvert_resident_bytes");

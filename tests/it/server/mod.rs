@@ -11,7 +11,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Invocation, Running, Sandbox, wait_until};
+use crate::harness::{Invocation, KILLED, Running, Sandbox, wait_until};
 
 const TOKEN: &str = "0123456789abcdef-token";
 /// It runs until it is stopped, and copies the ids of the JSON files in `events` to `out`.
@@ -77,6 +77,12 @@ impl Server {
 
     /// `request` is a method and a path. `headers` end in a line break, and may hold another Host.
     fn send(&self, request: &str, headers: &str, body: &[u8]) -> Answer {
+        let reply = self.exchange(request, headers, body);
+        let (head, text) = reply.split_once("\r\n\r\n").expect(&reply);
+        Answer { status: head[9..12].parse().unwrap(), head: head.to_owned(), text: text.to_owned() }
+    }
+
+    fn exchange(&self, request: &str, headers: &str, body: &[u8]) -> String {
         let mut socket = TcpStream::connect(self.host()).unwrap();
         let host = if headers.contains("Host:") { String::new() } else { format!("Host: {}\r\n", self.host()) };
         let head =
@@ -85,9 +91,7 @@ impl Server {
         socket.write_all(&[head.as_bytes(), body].concat()).ok();
         let mut reply = Vec::new();
         socket.read_to_end(&mut reply).ok();
-        let reply = String::from_utf8(reply).unwrap();
-        let (head, text) = reply.split_once("\r\n\r\n").expect(&reply);
-        Answer { status: head[9..12].parse().unwrap(), head: head.to_owned(), text: text.to_owned() }
+        String::from_utf8(reply).unwrap()
     }
 
     fn get(&self, path: &str) -> Answer {
@@ -101,6 +105,12 @@ impl Server {
     #[track_caller]
     fn submit(&self, id: &str, text: &str) {
         assert_eq!(self.post("/api/jobs", json!({"jobId": id, "text": text})).json()["jobId"], id);
+    }
+
+    /// Submits a job that reaches a fail point, perhaps before the answer is out.
+    fn dies_of(self, id: &str, text: &str) {
+        self.exchange("POST /api/jobs", "", json!({"jobId": id, "text": text}).to_string().as_bytes());
+        self.running.wait().exits(KILLED);
     }
 
     fn job(&self, id: &str) -> Value {

@@ -19,11 +19,7 @@ fn a_batch_job_that_is_killed_at_any_step_of_its_commit_publishes_once() {
     ];
     for point in points {
         let sandbox = Sandbox::new();
-        // The pause lets the answer to the submission out.
-        let failpoints = format!("journal.before_started=sleep(300);{point}=return");
-        let server = Server::start(sandbox.serving("").env("FAILPOINTS", &failpoints));
-        server.submit("night", &append("out", "SELECT * FROM range(3)"));
-        server.running.wait().exits(KILLED);
+        Server::start(sandbox.serving("").kill_at(point)).dies_of("night", &append("out", "SELECT * FROM range(3)"));
         sandbox.serve("").ends("night", "FINISHED");
         assert_eq!(sandbox.rows("out"), ["0", "1", "2"], "{point}");
         assert_eq!(sandbox.serve("").job("night")["jobStatus"], "FINISHED");
@@ -82,10 +78,8 @@ fn a_job_s_secrets_are_kept_for_the_owner_alone_and_only_until_it_ends() {
 fn a_job_whose_include_has_changed_is_held_and_a_damaged_record_hides_no_other() {
     let (sandbox, first) = (Sandbox::new(), append("out", "SELECT 1 AS id"));
     sandbox.write("included.sql", &first);
-    let failpoints = "journal.before_started=sleep(300);history.before_end=return";
-    let server = Server::start(sandbox.serving("").env("FAILPOINTS", failpoints));
-    server.submit("a", &format!("SOURCE '{}'", sandbox.path("included.sql").display()));
-    server.running.wait().exits(KILLED);
+    let server = Server::start(sandbox.serving("").kill_at("history.before_end"));
+    server.dies_of("a", &format!("SOURCE '{}'", sandbox.path("included.sql").display()));
 
     sandbox.write("state/server/jobs/torn.json", "{");
     let more = format!("{first}; CREATE TABLE u USING parquet OPTIONS (path 'u'); INSERT INTO u SELECT 1 AS id");

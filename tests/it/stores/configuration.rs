@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 
+use culvert_test_support::ports::DeadPort;
 use culvert_test_support::s3::{ACCESS_KEY, Bucket, SECRET_KEY};
 
 use crate::harness::Sandbox;
@@ -63,7 +64,8 @@ fn credentials_come_from_settings_hadoops_files_the_environment_or_a_profile() {
 #[test]
 fn what_is_wrong_is_named_and_no_secret_is_shown() {
     let Some(bucket) = Bucket::create() else { return };
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let dead = DeadPort::take();
+    let closed = dead.address;
     let (set, url) = (bucket.set(), bucket.url("t"));
     let cases = [
         (set.replace(SECRET_KEY, "hunter2"), url.clone(), 1, "SignatureDoesNotMatch"),

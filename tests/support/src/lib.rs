@@ -8,6 +8,7 @@ pub mod kafka;
 pub mod metastore;
 pub mod mock_metastore;
 pub mod opensearch;
+pub mod ports;
 pub mod proxy;
 pub mod relay;
 pub mod s3;

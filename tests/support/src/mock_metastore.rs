@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use culvert_thrift::{Kind, Message, Struct, Value};
 use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use crate::metastore::Table;
@@ -93,20 +93,5 @@ async fn serve(mut stream: BufReader<TcpStream>, answer: Arc<impl Fn(Message) ->
             Reply::Silence => continue,
         };
         stream.write_all(&Message { kind, body, ..call }.encode()).await?;
-    }
-}
-
-/// A port that refuses connections. It is held, so that nothing else can take it.
-pub struct DeadPort {
-    pub uri: String,
-    _socket: TcpSocket,
-}
-
-impl DeadPort {
-    #[allow(clippy::new_without_default, reason = "it takes a port")]
-    pub fn new() -> Self {
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        Self { uri: format!("thrift://{}", socket.local_addr().unwrap()), _socket: socket }
     }
 }

@@ -9,7 +9,8 @@ use culvert_hive::HiveConnector;
 use tokio::process::Command;
 
 use crate::harness::*;
-use culvert_test_support::mock_metastore::{DeadPort, Mock, Reply};
+use culvert_test_support::mock_metastore::{Mock, Reply};
+use culvert_test_support::ports::DeadPort;
 
 const JOB_URIS: &str = "CULVERT_TEST_JOB_URIS";
 
@@ -52,17 +53,17 @@ async fn hive_site_xml_names_the_metastore() {
     if let Ok(job_uris) = env::var(JOB_URIS) {
         return print_outcome(&job_uris).await;
     }
-    let (dead, mock) = (DeadPort::new(), Mock::always(Reply::Returns(vec!["db"].into())).await);
+    let (dead, mock) = (DeadPort::take(), Mock::always(Reply::Returns(vec!["db"].into())).await);
     let uris = |value: &str| property("hive.metastore.uris", value);
     let (found, sound) = (r#"Ok(["db"])"#, uris(&mock.uri));
     let port = property("port", mock.uri.rsplit(':').next().unwrap());
     let cases = [
-        (uris(&format!("{},\n{}", dead.uri, mock.uri)), "", found),
-        (format!("{}{sound}<!-- {} -->", uris(&dead.uri), uris(&dead.uri)), "", found),
+        (uris(&format!("{},\n{}", dead.url("thrift"), mock.uri)), "", found),
+        (format!("{}{sound}<!-- {} -->", uris(&dead.url("thrift")), uris(&dead.url("thrift"))), "", found),
         (uris("") + &property("metastore.thrift.uris", &mock.uri), "", found),
         (uris("thrift://${env.CULVERT_TEST_HOST}:${port}") + &port, "", found),
         ("<xi:include href=\"more.xml\"/>".to_owned(), "", found),
-        (uris(&dead.uri), &mock.uri, found),
+        (uris(&dead.url("thrift")), &mock.uri, found),
         (uris(""), "", "no catalog"),
         (uris("${nothing}"), "", "uses `${nothing}`, which is not set"),
         (uris("${hive.metastore.uris}"), "", "more than 20 substitutions"),

@@ -7,7 +7,7 @@ use culvert_connector::{Result, Table as Declared};
 use culvert_test_support::metastore::{Database, Format, Table};
 
 use crate::harness::*;
-use culvert_test_support::mock_metastore::DeadPort;
+use culvert_test_support::ports::DeadPort;
 
 async fn find(database: &Database, name: &str) -> Result<Arc<dyn Declared>> {
     Ok(catalog(&database.uri, &[]).table(&database.name, name).await?.unwrap())
@@ -27,8 +27,8 @@ async fn names_resolve_in_any_case() {
     let folder = Folder::with(&[("a b%41/000000_0", "1\n")]);
     let path = folder.path.join("a b%41");
     database.create_table(&Table::new("orders", Format::TEXT, &path, "id int"));
-    let dead = DeadPort::new();
-    let catalog = catalog(&format!("{},{}", dead.uri, database.uri), &[]);
+    let dead = DeadPort::take();
+    let catalog = catalog(&format!("{},{}", dead.url("thrift"), database.uri), &[]);
 
     assert!(catalog.databases().await.unwrap().contains(&database.name));
     assert_eq!(catalog.tables(&database.name.to_uppercase()).await.unwrap(), ["orders"]);

@@ -10,7 +10,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 use crate::harness::*;
-use culvert_test_support::mock_metastore::{DeadPort, Mock, Reply};
+use culvert_test_support::mock_metastore::{Mock, Reply};
+use culvert_test_support::ports::DeadPort;
 
 const ONE_TRY: (&str, &str) = ("hive.metastore.connect.retries", "1");
 
@@ -103,13 +104,13 @@ async fn a_list_of_partitions_that_cannot_be_right_is_an_error() {
 
 #[tokio::test]
 async fn calls_go_to_the_first_server_that_answers_and_stay_there() {
-    let (dead, sound) = (DeadPort::new(), Mock::always(databases()).await);
+    let (dead, sound) = (DeadPort::take(), Mock::always(databases()).await);
     let failing = [
         Mock::always(hang_up()).await,
         Mock::always(Reply::Bytes(b"HTTP/1.1 400 Bad Request\r\n\r\n".into())).await,
         Mock::always(Reply::Throws(1, "javax.jdo.JDODataStoreException: Communications link failure")).await,
     ];
-    let uris = format!("{}, {} ,{}", dead.uri, failing.iter().map(|mock| &mock.uri).join(","), sound.uri);
+    let uris = format!("{}, {} ,{}", dead.url("thrift"), failing.iter().map(|mock| &mock.uri).join(","), sound.uri);
     let catalog = catalog(&uris, &[ONE_TRY]);
     for _ in 0..2 {
         assert_eq!(catalog.databases().await.unwrap(), ["db"]);
@@ -134,9 +135,10 @@ async fn a_call_is_tried_three_times() {
     let recovering = Mock::in_turn(vec![hang_up(), hang_up(), databases()]).await;
     assert_eq!(catalog(&recovering.uri, &[]).databases().await.unwrap(), ["db"]);
 
-    let (dead, closing) = (DeadPort::new(), Mock::always(hang_up()).await);
-    let result = catalog(&format!("{},{}", dead.uri, closing.uri), &[]).table("db", "t").await;
-    let parts = ["db.t: cannot reach the metastore", &dead.uri, "refused", &closing.uri, "closed the connection"];
+    let (dead, closing) = (DeadPort::take(), Mock::always(hang_up()).await);
+    let result = catalog(&format!("{},{}", dead.url("thrift"), closing.uri), &[]).table("db", "t").await;
+    let parts =
+        ["db.t: cannot reach the metastore", &dead.url("thrift"), "refused", &closing.uri, "closed the connection"];
     assert_fails(result, Transient, &parts);
     assert_eq!(closing.calls().len(), 3);
 }

@@ -112,8 +112,9 @@ async fn a_load_that_fails_leaves_nothing() {
         (json!({"op": "load", "kind": "hang_after"}), ErrorKind::Transient, "neither taken rows nor answered"),
         (json!({"op": "load", "kind": "short_count"}), ErrorKind::Job, "3 rows were sent, and Doris took 2"),
     ] {
+        let patience = if fault["kind"] == "hang_after" { "2" } else { "60" };
         server.fault(fault);
-        let run = Run::with(&server, WriteMode::Append, &[("publish_timeout_sec", "2")]);
+        let run = Run::with(&server, WriteMode::Append, &[("publish_timeout_sec", patience)]);
         assert_fails(run.attempt(&numbered(0..3)).await, kind, words);
         assert_tidy(&server, &["t"]);
     }
