@@ -56,6 +56,21 @@ fn a_stopped_starrocks_load_cannot_publish_and_its_retry_leaves_one_copy() {
 }
 
 #[test]
+fn a_transaction_that_begins_after_the_signal_is_rolled_back() {
+    let Some(server) = StarRocks::stand_in() else { return };
+    server.sql("CREATE TABLE t (id BIGINT) DUPLICATE KEY (id) DISTRIBUTED BY HASH (id)");
+    server.fault(json!({"op": "begin", "kind": "hang_before", "seconds": 1}));
+    let table = format!("CREATE TABLE t USING starrocks OPTIONS ({})", server.options_sql("t"));
+    let sandbox = Sandbox::with_job(&job(&table, "INTO", ENDLESS));
+    let running = sandbox.command("run job.sql").spawn();
+    server.wait_until("the request", |server| server.faults_fired() > 0);
+    running.signal(Signal::TERM);
+    running.wait().exits(143);
+    server.wait_until("the transaction", |server| !server.labels().is_empty());
+    assert_eq!(server.open_labels(), [""; 0]);
+}
+
+#[test]
 fn a_signal_after_the_decision_lets_the_commit_finish() {
     let sandbox = Sandbox::with_job(&job(FOLDER, "INTO", 2));
     let running = sandbox.command("run job.sql").freeze_at("journal.after_decided");

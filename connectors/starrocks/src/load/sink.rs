@@ -531,7 +531,7 @@ impl Sink for LoadSink {
     async fn abort(&self, attempt: &Attempt) -> Result<()> {
         let loading = self.loading.lock().take();
         if let Some((Carrier::Requests(upload), _)) = loading {
-            upload.stop().await;
+            self.claim.between_requests(upload.stop()).await;
         }
         let tokens = [std::slice::from_ref(&attempt.token), &attempt.superseded].concat();
         let clear = || async {
