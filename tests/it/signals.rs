@@ -58,16 +58,19 @@ fn a_stopped_starrocks_load_cannot_publish_and_its_retry_leaves_one_copy() {
 #[test]
 fn a_transaction_that_begins_after_the_signal_is_rolled_back() {
     let Some(server) = StarRocks::stand_in() else { return };
-    server.sql("CREATE TABLE t (id BIGINT) DUPLICATE KEY (id) DISTRIBUTED BY HASH (id)");
-    server.fault(json!({"op": "begin", "kind": "hang_before", "seconds": 1}));
     let table = format!("CREATE TABLE t USING starrocks OPTIONS ({})", server.options_sql("t"));
-    let sandbox = Sandbox::with_job(&job(&table, "INTO", ENDLESS));
-    let running = sandbox.command("run job.sql").spawn();
-    server.wait_until("the request", |server| server.faults_fired() > 0);
-    running.signal(Signal::TERM);
-    running.wait().exits(143);
-    server.wait_until("the transaction", |server| !server.labels().is_empty());
-    assert_eq!(server.open_labels(), [""; 0]);
+    for (verb, rows) in [("INTO", ENDLESS), ("INTO", 3), ("OVERWRITE", 3)] {
+        server.reset();
+        server.sql("CREATE TABLE t (id BIGINT) DUPLICATE KEY (id) DISTRIBUTED BY HASH (id)");
+        server.fault(json!({"op": "begin", "kind": "hang_before", "seconds": 1}));
+        let sandbox = Sandbox::with_job(&job(&table, verb, rows));
+        let running = sandbox.command("run job.sql").spawn();
+        server.wait_until("the request", |server| server.faults_fired() > 0);
+        running.signal(Signal::TERM);
+        running.wait().exits(143);
+        server.wait_until("the transaction", |server| !server.labels().is_empty());
+        assert_eq!((server.tables(), server.open_labels()), (vec!["t".to_owned()], vec![]), "{verb} {rows}");
+    }
 }
 
 #[test]

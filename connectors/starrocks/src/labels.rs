@@ -9,8 +9,6 @@
 //! A statement that publishes runs under `<key>_publish`, which the server lets succeed only once. It cannot be
 //! rolled back, so an append first drops the tables that such a statement of a cluster's attempt would copy.
 
-use std::time::Duration;
-
 use culvert_connector::{CommitKey, Error, Fence, Result};
 use parking_lot::Mutex;
 
@@ -20,8 +18,6 @@ use crate::flavor::Flavor;
 /// Rolled-back labels are forgotten before the later ones, so a walk ends only after this many
 /// unknown numbers in a row.
 const GAP: u32 = 3;
-/// A part of the time that an abort has.
-const ANSWER_TIME: Duration = Duration::from_secs(5);
 
 pub fn numbered_label(key: &CommitKey, number: u32) -> String {
     format!("{key}_{number}")
@@ -115,11 +111,7 @@ pub async fn stop_others(
 
 /// An attempt's hold on a numbered label. It outlives the task that takes it, for `abort`.
 #[derive(Debug, Default)]
-pub struct Claim {
-    held: Mutex<Option<Held>>,
-    /// Locked while the server is asked for the label.
-    asking: tokio::sync::Mutex<()>,
-}
+pub struct Claim(Mutex<Option<Held>>);
 
 #[derive(Debug, Clone, Copy)]
 struct Held {
@@ -130,7 +122,7 @@ struct Held {
 
 impl Claim {
     pub fn number(&self) -> Option<u32> {
-        self.held.lock().map(|held| held.number)
+        self.0.lock().map(|held| held.number)
     }
 
     /// Begins the key's only live transaction, on StarRocks. `None` if the key has been committed.
@@ -152,22 +144,13 @@ impl Claim {
                 self.settle(false);
                 return Err(Error::transient(format!("the label {label} is in use, and yet has no state")));
             }
-            let asking = self.asking.lock().await;
             let transaction = client.begin(&label, table, headers).await?;
             self.settle(transaction.is_some());
-            drop(asking);
             match transaction {
                 Some(transaction) => return Ok(self.prevail(client, key, number, fence).await?.then_some(transaction)),
                 None => taken = Some(number),
             }
         }
-    }
-
-    /// Runs `stop` while no request for a label is under way. One that landed after the abort would leave a transaction
-    /// open until it times out.
-    pub async fn between_requests(&self, stop: impl Future<Output = ()>) {
-        let _asking = tokio::time::timeout(ANSWER_TIME, self.asking.lock()).await;
-        stop.await;
     }
 
     /// Stops the key's transactions, and gives the number to begin next. `None` if the key has been committed.
@@ -177,13 +160,13 @@ impl Claim {
             return Ok(None);
         }
         let number = survey.first_unused();
-        *self.held.lock() = Some(Held { number, is_certain: false });
+        *self.0.lock() = Some(Held { number, is_certain: false });
         Ok(Some(number))
     }
 
     /// Notes whether the server has given the chosen label to this attempt.
     pub fn settle(&self, is_own: bool) {
-        let mut held = self.held.lock();
+        let mut held = self.0.lock();
         *held = held.filter(|_| is_own).map(|held| Held { is_certain: true, ..held });
     }
 
@@ -202,7 +185,7 @@ impl Claim {
 
     /// Rolls back the label, if this attempt holds one.
     pub async fn release(&self, client: &Client, key: &CommitKey, fence: &dyn Fence) -> Result<()> {
-        let Some(Held { number, is_certain }) = *self.held.lock() else {
+        let Some(Held { number, is_certain }) = *self.0.lock() else {
             return Ok(());
         };
         let label = numbered_label(key, number);
@@ -215,7 +198,7 @@ impl Claim {
         if is_free_to_end {
             client.roll_back(&label).await?;
         }
-        *self.held.lock() = None;
+        *self.0.lock() = None;
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 
 use super::binding::bind;
 use super::repeated_keys::RepeatedKeys;
-use super::upload::{Destination, Upload, Uploaded, fill_staging, unless_needless};
+use super::upload::{Destination, Sending, Upload, Uploaded, fill_staging, unless_needless};
 use super::worker::{TaskWriter, on_worker};
 use super::writer::{BodyWriter, WriterPlan};
 use crate::bulk::{self, Depot, FileWriter, StagedFiles};
@@ -69,6 +69,8 @@ pub struct LoadSink {
     claim: Arc<Claim>,
     /// From `begin` until `seal` or `abort`.
     loading: Mutex<Option<(Carrier, WriterPlan)>>,
+    /// That of the upload, until it has finished. A `seal` that is dropped leaves it for `abort`.
+    sending: Mutex<Option<Arc<Sending>>>,
     /// On a worker, where `begin` is never called.
     worker_plan: OnceCell<WriterPlan>,
 }
@@ -110,8 +112,8 @@ impl LoadSink {
                 Route::Overwrite(client.retry.run("reading the partitions", plan).await?)
             }
         };
-        let (claim, loading, worker_plan) = (Arc::default(), Mutex::default(), OnceCell::new());
-        Ok(Self { declared, client, spec, has_changes, route, claim, loading, worker_plan })
+        let (claim, loading, sending, worker_plan) = Default::default();
+        Ok(Self { declared, client, spec, has_changes, route, claim, loading, sending, worker_plan })
     }
 
     /// Whether workers send their rows by Stream Load. In a table that merges rows, the one that stays would depend on
@@ -468,6 +470,7 @@ impl Sink for LoadSink {
         let mut headers = self.declared.headers.clone();
         plan.encoder.describe(&mut headers.load)?;
         let upload = Upload::start(Arc::clone(client), attempt.clone(), destination, headers);
+        *self.sending.lock() = Some(Arc::clone(&upload.sending));
         *self.loading.lock() = Some((Carrier::Requests(upload), plan));
         Ok(())
     }
@@ -502,7 +505,7 @@ impl Sink for LoadSink {
             Publication::Needless.staged(&self.client.location, rows)
         };
         let staged = match carrier {
-            Carrier::Requests(upload) => match upload.finish().await? {
+            Carrier::Requests(upload) => match upload.finish().await.inspect(|_| *self.sending.lock() = None)? {
                 Uploaded::Needless => return needless().await,
                 Uploaded::NoRows => self.stage(attempt, None, rows).await,
                 Uploaded::Rows(transaction) => self.stage(attempt, Some(transaction), rows).await,
@@ -529,10 +532,11 @@ impl Sink for LoadSink {
     }
 
     async fn abort(&self, attempt: &Attempt) -> Result<()> {
-        let loading = self.loading.lock().take();
-        if let Some((Carrier::Requests(upload), _)) = loading {
-            self.claim.between_requests(upload.stop()).await;
+        let sending = self.sending.lock().take();
+        if let Some(sending) = sending {
+            sending.stop().await;
         }
+        *self.loading.lock() = None;
         let tokens = [std::slice::from_ref(&attempt.token), &attempt.superseded].concat();
         let clear = || async {
             // The table goes even if the label stays, which then can never be committed.

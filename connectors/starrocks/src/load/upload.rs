@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::Bytes;
 use culvert_connector::{Attempt, Error, Result, tasks};
@@ -20,6 +21,8 @@ use crate::staging::StagingTable;
 
 /// With the one being sent and one in each writer, this bounds the memory of a load.
 const WAITING_BODIES: usize = 2;
+/// How long an abort waits for a transaction that is being begun.
+const BEGINNING_TIME: Duration = Duration::from_secs(3);
 
 /// Which transaction takes the rows.
 #[derive(Debug, Clone)]
@@ -52,6 +55,8 @@ struct Exchange {
     failure: OnceLock<Error>,
     /// The writers are also gone when an upload is dropped, a moment before its task stops.
     is_complete: AtomicBool,
+    /// Held while the task begins its transaction.
+    beginning: tokio::sync::Mutex<()>,
 }
 
 impl Outbox {
@@ -71,9 +76,27 @@ impl Outbox {
 
 /// Dropping it stops the task.
 #[derive(Debug)]
+pub struct Sending {
+    task: tokio::sync::Mutex<AbortOnDropHandle<Result<Uploaded>>>,
+    exchange: Arc<Exchange>,
+}
+
+impl Sending {
+    /// Waits for a `begin` that is under way. Landing after the abort, it would leave a transaction open.
+    pub async fn stop(&self) {
+        let _beginning = tokio::time::timeout(BEGINNING_TIME, self.exchange.beginning.lock()).await;
+        let mut task = self.task.lock().await;
+        if !task.is_finished() {
+            task.abort();
+            let _ = (&mut *task).await;
+        }
+    }
+}
+
+#[derive(Debug)]
 pub struct Upload {
     outbox: Outbox,
-    task: AbortOnDropHandle<Result<Uploaded>>,
+    pub sending: Arc<Sending>,
 }
 
 impl Upload {
@@ -81,8 +104,9 @@ impl Upload {
         let (bodies, inbox) = mpsc::channel(WAITING_BODIES);
         let exchange = Arc::<Exchange>::default();
         let sender = Sender { client, attempt, destination, headers, inbox, exchange: Arc::clone(&exchange) };
-        let task = AbortOnDropHandle::new(tasks::spawn(sender.run()));
-        Self { outbox: Outbox { bodies, exchange }, task }
+        let task = AbortOnDropHandle::new(tasks::spawn(sender.run())).into();
+        let sending = Arc::new(Sending { task, exchange: Arc::clone(&exchange) });
+        Self { outbox: Outbox { bodies, exchange }, sending }
     }
 
     pub fn outbox(&self) -> Outbox {
@@ -93,12 +117,8 @@ impl Upload {
     pub async fn finish(self) -> Result<Uploaded> {
         self.outbox.exchange.is_complete.store(true, Ordering::Release);
         drop(self.outbox);
-        self.task.await?
-    }
-
-    pub async fn stop(self) {
-        self.task.abort();
-        let _ = self.task.await;
+        let mut task = self.sending.task.lock().await;
+        (&mut *task).await?
     }
 }
 
@@ -204,6 +224,7 @@ impl Sender {
 
     async fn begin(&self) -> Result<Option<Transaction>> {
         let Self { client, attempt, headers, .. } = self;
+        let _beginning = self.exchange.beginning.lock().await;
         match &self.destination {
             Destination::Shared { table, claim } => {
                 claim.take(client, &attempt.key, table, &headers.begin, attempt.fence.as_ref()).await
