@@ -14,6 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 
 use crate::Location;
+use crate::remote::transport;
 
 /// How many folders are listed, or small objects read or written, at once.
 pub const CONCURRENT_REQUESTS: usize = 16;
@@ -153,10 +154,15 @@ impl Location {
             let written = tasks::spawn_blocking(move || despite_removals(|| put_local(&path, &bytes, &mode))).await?;
             return written.map_err(|error| self.failed(error));
         }
-        match self.store().put_opts(self.path(), bytes.into(), mode.into()).await {
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            other => other.map(|_| true).map_err(|error| self.failed(error)),
-        }
+        let send = || async {
+            match self.store().put_opts(self.path(), bytes.clone().into(), mode.clone().into()).await {
+                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                other => other.map(|_| true).map_err(|error| self.failed(error)),
+            }
+        };
+        // A commit rests on such a write, and HDFS's client would not send it again.
+        let retries = usize::from(mode == PutMode::Create);
+        RetryPolicy { retries, ..RetryPolicy::default() }.run("a write", send).await
     }
 
     /// Moves a file within its store, over any that is there. Answers false if it is gone. In a bucket this is a copy,
@@ -196,6 +202,23 @@ impl Location {
         Ok(())
     }
 
+    /// Like [`remove_files`](Self::remove_files), for names that another writer may use again. A delete that was merely
+    /// sent again could hit that writer's file, so each try removes what `find` gives just then.
+    pub async fn remove_found<F>(&self, find: impl Fn() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<Vec<String>>>,
+    {
+        let once = || async {
+            match find().await {
+                Ok(paths) => transport::unrepeated(self.remove_files(&paths)).await.map(Ok),
+                // Its requests have had their retries.
+                Err(error) => Ok(Err(error)),
+            }
+        };
+        let retries = self.remote().map_or(0, |remote| remote.retries());
+        RetryPolicy { retries, ..RetryPolicy::default() }.run("a removal", once).await?
+    }
+
     /// An empty folder that stays does no harm, so nothing is reported.
     pub async fn remove_if_empty(&self) {
         match (self.local_path(), self.remote()) {
@@ -208,7 +231,7 @@ impl Location {
 
 /// A bucket has no folders for another process to remove under a write, and callers expect the same of a disk.
 fn despite_removals<T>(write: impl Fn() -> io::Result<T>) -> io::Result<T> {
-    // `create_dir_all` gives the second where a folder goes just after it was found.
+    // `create_dir_all` gives `AlreadyExists` where a folder goes just after it was found.
     let is_removal = |error: &io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::AlreadyExists);
     (0..WRITE_RETRIES).map(|_| write()).find(|result| !result.as_ref().is_err_and(is_removal)).unwrap_or_else(write)
 }

@@ -94,6 +94,26 @@ fn a_request_that_is_under_way_at_a_signal_leaves_nothing() {
 }
 
 #[test]
+fn a_delete_that_is_tried_again_spares_a_newer_file_of_the_same_name() {
+    let Some(bucket) = Bucket::create() else { return };
+    let proxy = Proxy::to(&bucket.endpoint);
+    let sandbox = Sandbox::with_job(&format!(
+        "{}INSERT OVERWRITE DIRECTORY '{}' USING text SELECT 'new';",
+        s3::set(&proxy.url),
+        bucket.url("out")
+    ));
+    for fault in [Fault::Refuse(503, "SlowDown"), Fault::CutRequest] {
+        ["out/000000_0", "out/000001_0"].iter().for_each(|key| bucket.put(key, "old\n"));
+        let running = sandbox.command("run job.sql").freeze_at("folder.before_remove");
+        bucket.put("out/000000_0", "newer\n");
+        let mut fault = Some(fault);
+        proxy.set_rule(move |request| fault.take_if(|_| request.contains("?delete")).unwrap_or(Fault::None));
+        running.resume().succeeds();
+        assert_eq!(String::from_utf8(copied(&bucket)).unwrap(), "new\nnewer\n");
+    }
+}
+
+#[test]
 fn a_file_that_changes_after_it_was_listed_fails_the_job() {
     let Some(bucket) = Bucket::create() else { return };
     let sandbox = Sandbox::with_job(&format!(

@@ -97,10 +97,11 @@ impl Shared {
             _ => {}
         }
         let mut server = TcpStream::connect(&self.server)?;
-        write!(server, "{}\r\nConnection: close\r\n\r\n", head.join("\r\n"))?;
-        server.write_all(&body)?;
+        let head = format!("{}\r\nConnection: close\r\n\r\n", head.join("\r\n"));
+        // A server that refuses a write may answer before it has read the body, and then reset the connection.
+        server.write_all(&[head.as_bytes(), &body].concat()).ok();
         let mut reply = Vec::new();
-        server.read_to_end(&mut reply)?;
+        server.read_to_end(&mut reply).ok();
         // Not every server says so, and the client would send its next request into a closed connection.
         if let Some(end) = reply.windows(2).position(|two| two == b"\r\n") {
             reply.splice(end..end, *b"\r\nConnection: close");

@@ -65,8 +65,11 @@ pub async fn remove_unchanged(folder: &Location, files: &[OldFile]) -> Result<()
         return Ok(());
     }
     let listed: HashSet<_> = files.iter().collect();
-    let left = files_in(folder).await?.into_iter().filter(|file| listed.contains(file));
-    folder.remove_files(&left.map(|file| file.path).collect_vec()).await
+    let left = || async {
+        let unchanged = files_in(folder).await?.into_iter().filter(|file| listed.contains(file));
+        Ok(unchanged.map(|file| file.path).collect_vec())
+    };
+    folder.remove_found(left).await
 }
 
 impl OldFile {

@@ -5,7 +5,7 @@ pub mod errors;
 mod hdfs;
 pub mod s3;
 pub mod store;
-mod transport;
+pub mod transport;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -99,6 +99,14 @@ impl Remote {
 
     pub fn store(self: &Arc<Self>) -> RemoteStore {
         RemoteStore(Arc::clone(self))
+    }
+
+    /// Of each request.
+    pub fn retries(&self) -> usize {
+        match &self.system {
+            System::S3(config) => config.retries,
+            _ => transport::DEFAULT_RETRIES,
+        }
     }
 
     pub fn is_s3(&self) -> bool {

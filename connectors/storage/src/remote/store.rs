@@ -15,6 +15,7 @@ use object_store::{
 use parking_lot::Mutex;
 
 use super::errors::{convert, explained, wrapped};
+use super::transport::may_repeat;
 use super::{Client, Remote};
 
 /// The most that S3 takes.
@@ -60,7 +61,9 @@ impl RemoteStore {
 pub async fn whole<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
     let once = || async {
         match request().await {
-            Err(error) if error.to_string().contains("response body") && convert(&error).is_transient() => {
+            Err(error)
+                if may_repeat() && error.to_string().contains("response body") && convert(&error).is_transient() =>
+            {
                 Err(convert(&error))
             }
             other => Ok(other),

@@ -8,6 +8,8 @@ use object_store::client::{
 };
 use object_store::{BackoffConfig, ClientOptions, RetryConfig};
 
+use super::errors::of_reply;
+
 pub const DEFAULT_RETRIES: usize = 10;
 
 /// For throttling, server errors and connections that fail.
@@ -17,10 +19,23 @@ pub fn retry_config(max_retries: usize) -> RetryConfig {
     RetryConfig { backoff, max_retries, retry_timeout: Duration::from_secs(300) }
 }
 
-/// Has every request that got no reply sent again.
+tokio::task_local! {
+    static UNREPEATED: ();
+}
+
+/// Sends each of these requests only once.
+pub async fn unrepeated<T>(requests: impl Future<Output = T>) -> T {
+    UNREPEATED.scope((), requests).await
+}
+
+pub fn may_repeat() -> bool {
+    UNREPEATED.try_get().is_err()
+}
+
+/// Has a request that got no reply sent again, unless it is [`unrepeated`].
 ///
-/// `object_store` does so where the connection was closed, so all our requests bear it. After a reset it would give up
-/// on a delete or a conditional write, and MinIO resets the request that follows a refused write.
+/// Left to itself, `object_store` repeats any request whose connection was closed, but no delete or conditional write
+/// whose connection was reset. MinIO resets the one that follows a refused write.
 #[derive(Debug)]
 pub struct Repeating;
 
@@ -36,6 +51,15 @@ struct RepeatingClient(HttpClient);
 #[async_trait]
 impl HttpService for RepeatingClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        self.0.execute(request).await.map_err(|error| HttpError::new(HttpErrorKind::Request, error))
+        // `object_store` always repeats the first kind, and never the second.
+        let kind = if may_repeat() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
+        let reply = self.0.execute(request).await.map_err(|error| HttpError::new(kind, error))?;
+        match reply.status().as_u16() {
+            status @ (408 | 429 | 500..) if !may_repeat() => {
+                let body = reply.into_body().bytes().await.unwrap_or_default();
+                Err(HttpError::new(kind, of_reply(status, &String::from_utf8_lossy(&body))))
+            }
+            _ => Ok(reply),
+        }
     }
 }

@@ -88,10 +88,13 @@ impl Publisher for Files {
         if !staging.place(&manifest.added, &manifest.removed).await? {
             return Ok(false);
         }
-        let old = Self::left_to_remove(&staging.target, manifest).await?;
-        if !old.is_empty() {
-            fail_point("folder.before_remove");
-            staging.target.remove_files(&old).await?;
+        if !manifest.removed.is_empty() {
+            let old = || async {
+                let old = Self::left_to_remove(&staging.target, manifest).await?;
+                fail_point("folder.before_remove");
+                Ok(old)
+            };
+            staging.target.remove_found(old).await?;
             fail_point("folder.after_remove");
         }
         Ok(true)

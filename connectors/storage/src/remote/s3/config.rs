@@ -65,7 +65,7 @@ pub struct Config {
     encryption: Option<(String, Option<String>)>,
     proxy: Option<String>,
     requester_pays: bool,
-    retries: usize,
+    pub retries: usize,
 }
 
 impl Config {
