@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::AsArray;
-use culvert_connector::{Error, Result};
+use culvert_connector::{Error, Result, tasks};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
@@ -99,9 +99,9 @@ impl Executor {
         Ok(results)
     }
 
-    /// Waits for the tasks of a dropped [`run`](Self::run) to end.
+    /// Waits for the tasks of a dropped [`run`](Self::run) to end, and for their requests.
     pub async fn stopped(&self) {
         self.tasks.close();
-        tokio::time::timeout(STOP_TIME, self.tasks.wait()).await.ok();
+        tokio::time::timeout(STOP_TIME, self.tasks.wait().then(|()| tasks::lingering_ended())).await.ok();
     }
 }

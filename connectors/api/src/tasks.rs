@@ -5,12 +5,19 @@
 
 use std::any::Any;
 use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::task::{AbortHandle, JoinHandle};
+use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span};
+
+const LINGERING_TIME: Duration = Duration::from_secs(3);
+
+static LINGERING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
 pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
     tokio::spawn(work.in_current_span())
@@ -18,6 +25,20 @@ pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) 
 
 pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     tokio::task::spawn_blocking(in_current_span(work))
+}
+
+/// Gives the requests of a dropped writer a few seconds to end. A server finishes a request whose sender has left, so an
+/// abort that did not wait for them would miss what they make.
+pub fn linger(requests: impl Future<Output = ()> + Send + 'static) {
+    if tokio::runtime::Handle::try_current().is_ok() {
+        spawn(LINGERING.track_future(tokio::time::timeout(LINGERING_TIME, requests)));
+    }
+}
+
+/// Waits for all that [`linger`] in this process.
+pub async fn lingering_ended() {
+    LINGERING.close();
+    tokio::time::timeout(LINGERING_TIME, LINGERING.wait()).await.ok();
 }
 
 /// For work that another thread runs.

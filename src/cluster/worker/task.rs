@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use ballista_core::error::BallistaError;
 use ballista_core::serde::protobuf::FailedTask;
 use ballista_core::serde::protobuf::failed_task::FailedReason;
-use culvert_connector::{Attempt, BatchStream, Error, Fence, Result, fail_point};
+use culvert_connector::{Attempt, BatchStream, Error, Fence, Result, fail_point, tasks};
 use culvert_exec::{Fragment, Route};
 use datafusion::error::{DataFusionError, Result as EngineResult};
 use datafusion::execution::TaskContext;
@@ -21,6 +21,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, SinkExt, StreamExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tracing::{Instrument, error_span};
 
@@ -29,6 +30,7 @@ use super::link::Link;
 use super::source::Supply;
 use crate::cluster::ledger::{RowsByOrigin, Tally};
 use crate::cluster::messages::{Assignment, Counts, END, Report, START, TASK_FAILED, Task, differs, plan_digest};
+use crate::cluster::rpc::Lines;
 use crate::cluster::stage::{StageSpec, from_wire, to_wire};
 use crate::plan::WriteExec;
 
@@ -92,6 +94,18 @@ impl Tasks {
     }
 }
 
+/// The call by which the driver knows that a task runs. It outlasts the requests of a dropped writer, since the driver's
+/// abort waits for it.
+struct Running(Option<Lines>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let (Some(call), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
+            runtime.spawn(tasks::lingering_ended().map(|()| drop(call)));
+        }
+    }
+}
+
 struct Try {
     tasks: Arc<Tasks>,
     spec: Arc<StageSpec>,
@@ -108,6 +122,7 @@ impl Try {
             let driver = &link.driver;
             let mut running = driver.peer.lines(START, &driver.call((self.task, &self.tasks.id))).await?;
             let assignment: Assignment = running.next().await?;
+            let _running = Running(Some(running));
             let (origin, pipeline) = (assignment.origin, &assignment.pipeline);
             let pipeline = error_span!(parent: &link.span, "pipeline", pipeline);
             let span = error_span!(parent: &pipeline, "task", task = partition);
@@ -240,8 +255,8 @@ impl Input {
     }
 }
 
-/// A fetch that breaks off midway does not, and Ballista would end the query for it. That is left a transient error, so
-/// the task runs again and then finds the producer gone.
+/// The error of a fetch that breaks off midway names none, and Ballista would end the query for it. It is left a transient
+/// error, so that the task runs again and then finds the producer gone.
 fn names_its_producer(error: DataFusionError) -> bool {
     matches!(FailedTask::from(BallistaError::from(error)).failed_reason, Some(FailedReason::FetchPartitionError(_)))
 }

@@ -18,7 +18,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::manifest::{NewFile, OldFile};
-use super::upload;
 
 const BEGUN: &str = "begun";
 const NOTE: &str = "note";
@@ -144,7 +143,6 @@ fn attempts(table: &Location, key: &CommitKey) -> Result<Location> {
 }
 
 async fn remove(folder: &Location) -> Result<()> {
-    upload::dropped_ones_ended().await;
     let paths: Vec<_> = folder.walk().map_ok(|file| file.path).try_collect().await?;
     let root = std::iter::successors(Some(folder.clone()), Location::parent).last();
     let abort = async |path: &String| match (folder.join(path)?.read().await?, &root) {

@@ -1,8 +1,7 @@
 //! The bytes of a file that is staged in a store. They are sent in parts, while the next rows are encoded.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use culvert_connector::tasks::{self, JoinSet};
@@ -12,7 +11,6 @@ use futures::{StreamExt, stream};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::manifest::NewFile;
 use super::staging::Staging;
@@ -21,22 +19,11 @@ use super::staging::Staging;
 const LEAST_CHARGE: usize = 1 << 20;
 /// S3 copies no larger object in one request.
 const MAX_COPIED_BYTES: u64 = 5 << 30;
-/// For the requests under way when uploads are dropped. It is a part of the time that an abort has.
-const ENDING_TIME: Duration = Duration::from_secs(3);
-
-static ENDING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
-
-/// Waits for the uploads that were dropped. A store finishes a request whose sender has left, so a removal that did not
-/// wait would miss what they make.
-pub async fn dropped_ones_ended() {
-    ENDING.close();
-    tokio::time::timeout(ENDING_TIME, ENDING.wait()).await.ok();
-}
 
 /// `None` ends the file. Without it, the upload is never completed.
 type Message = Option<(Bytes, OwnedSemaphorePermit)>;
 
-/// The uploads of one task. Dropping it ends them.
+/// The uploads of one task. Dropping it cuts their parts short, and lets their other requests end.
 pub struct Uploads {
     running: JoinSet<Result<(String, Option<OpenUpload>)>>,
     /// By the names of the staged files.
@@ -48,10 +35,9 @@ pub struct Uploads {
 impl Drop for Uploads {
     fn drop(&mut self) {
         self.stop.cancel();
-        if !self.running.is_empty() && tokio::runtime::Handle::try_current().is_ok() {
+        if !self.running.is_empty() {
             let mut running = std::mem::take(&mut self.running);
-            let ending = async move { while running.join_next().await.is_some() {} };
-            tasks::spawn(ENDING.track_future(tokio::time::timeout(ENDING_TIME, ending)));
+            tasks::linger(async move { while running.join_next().await.is_some() {} });
         }
     }
 }
