@@ -20,6 +20,8 @@ pub struct Node {
     pub size: Size,
     /// The step above numbers its rows, which a cluster's tasks would each do from 0.
     pub is_gathered: bool,
+    /// A LIMIT above takes its first rows, which tasks that shared them would race for.
+    pub keeps_order: bool,
 }
 
 pub type SortKey = (Col, SortOptions);
@@ -145,6 +147,9 @@ impl Node {
         if step.exprs().into_iter().any(culvert_sql::numbers_rows) {
             inputs.iter_mut().for_each(|input| input.is_gathered = true);
         }
+        if matches!(step, Step::Limit(_)) {
+            inputs.iter_mut().for_each(Self::keep_order);
+        }
         let below = |count| inputs.iter().take(count).flat_map(|input| &input.offers).copied();
         let offers = match &step {
             Step::Source { columns, .. } | Step::Union { columns, .. } => columns.iter().copied().collect(),
@@ -162,7 +167,21 @@ impl Node {
             Step::Top { number, .. } => below(1).chain(*number).collect(),
             Step::Unnest { list, element, .. } => below(1).filter(|column| column != list).chain([*element]).collect(),
         };
-        Self { size: estimate::size(&step, &inputs, columns), step, inputs, offers, is_gathered: false }
+        Self {
+            size: estimate::size(&step, &inputs, columns),
+            step,
+            inputs,
+            offers,
+            is_gathered: false,
+            keeps_order: false,
+        }
+    }
+
+    fn keep_order(&mut self) {
+        self.keeps_order = true;
+        if matches!(self.step, Step::Filter(_) | Step::Extend { .. } | Step::Unnest { .. }) {
+            self.inputs.iter_mut().for_each(Self::keep_order);
+        }
     }
 
     pub fn then(self, step: Step, columns: &Columns) -> Self {

@@ -167,6 +167,21 @@ async fn a_limit_ends_every_partition() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_limit_takes_the_first_rows_of_a_single_stream() {
+    let endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)";
+    for (sql, first) in [
+        (format!("{endless} SELECT i FROM n LIMIT 9"), 1),
+        (format!("{endless} SELECT i + 10 FROM n WHERE i > 2 LIMIT 9 OFFSET 2"), 15),
+        ("SELECT explode(array(id DIV 5000)) FROM range(1000000) WHERE id % 5000 = 0 LIMIT 9".to_owned(), 0),
+    ] {
+        assert!(!database().operators(&sql).await.iter().any(|operator| operator.starts_with("Deal")), "{sql}");
+        let mut rows = database().rows(&sql, &ample()).await.unwrap();
+        rows.sort_by_key(|row| row.parse::<i64>().unwrap());
+        assert_eq!(rows, (first..first + 9).map(|row: i64| row.to_string()).collect::<Vec<_>>(), "{sql}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_error_in_any_partition_reaches_the_caller() {
     for reader in
         ["SELECT * FROM #", "SELECT max(n) FROM #", "SELECT * FROM # ORDER BY n", "SELECT * FROM # JOIN b ON n = k"]

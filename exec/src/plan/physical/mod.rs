@@ -100,7 +100,8 @@ impl Builder<'_> {
             sieves.into_iter().partition(|(column, _)| node.passes_sieve(*column));
         let needed =
             wanted.iter().copied().chain(used_by(&conditions)).chain(stopping.iter().map(|(column, _)| *column));
-        let (is_source, is_gathered_unfiltered) = (matches!(node.step, Step::Source { .. }), node.is_gathered);
+        let may_spread = matches!(node.step, Step::Source { .. }) && !node.keeps_order;
+        let is_gathered_unfiltered = node.is_gathered;
         let mut built = self.step(node, &needed.collect(), passing)?;
         if is_gathered_unfiltered {
             built = self.by_keys(built, Vec::new());
@@ -111,7 +112,7 @@ impl Builder<'_> {
         if is_gathered {
             built = self.by_keys(built, Vec::new());
         }
-        Ok(if is_source { self.spread(built, rows) } else { built })
+        Ok(if may_spread { self.spread(built, rows) } else { built })
     }
 
     fn step(&self, node: Node, wanted: &Cols, sieves: Sieves) -> Result<Built> {
